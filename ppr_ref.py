@@ -1,0 +1,1533 @@
+"""Least squares along projections, from the straight line to projection pursuit regression.
+
+Part of ppr-ref 1.0.0. Needs NumPy and smooth_ref.py; ``plot`` needs matplotlib. A comment
+``eq:<name>`` cites the equation of that name in FORMULAS.tex.
+
+Sizes: n rows, p features, q outputs, K terms, m coefficients per curve, d = m + p. Inside the
+pursuit, the data's rows run along the last axis of every array.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import itertools
+import json
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+if TYPE_CHECKING or not __package__:
+    import smooth_ref as sm
+    from smooth_ref import ROUNDING, TINY, Array, Curve, require
+else:
+    from . import smooth_ref as sm
+    from .smooth_ref import ROUNDING, TINY, Array, Curve, require
+
+__all__ = [
+    "ProjectionPursuitRegressor",
+    "check_gradient",
+    "friedman_stuetzle",
+    "linear_fit",
+    "numeric_gradient",
+    "polynomial_features",
+    "principal_directions",
+]
+__version__ = "1.0.0"
+
+EPSILON = float(np.finfo(float).eps)
+MAX_CELLS = 10**9  # of an array that a small input can ask for: 8 GB
+MAX_UNKNOWNS = 10_000  # in one linear system: 800 MB a matrix
+
+
+def sklearn_class(name: str, otherwise: type[Any]) -> Any:
+    """Get an exception class from scikit-learn if the program uses it, else its built-in base."""
+    return getattr(sys.modules.get("sklearn.exceptions"), name, otherwise)
+
+
+def warn_unconverged(message: str) -> None:
+    """Warn that an iteration ended early."""
+    warnings.warn(message, sklearn_class("ConvergenceWarning", UserWarning), stacklevel=3)
+
+
+def as_features(X: ArrayLike) -> Array:
+    """Convert X to a table of finite numbers with at least one column."""
+    X = sm.as_numbers("X", X, (2,))
+    require(X.shape[1], f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required.")
+    return X
+
+
+def as_targets(y: ArrayLike, n: int, ndim: tuple[int, ...] = (1, 2)) -> Array:
+    """Convert y to finite numbers for n rows."""
+    y = sm.as_numbers("y", y, ndim)
+    sm.check_rows("y", y, n)
+    require(y.size, "y has no columns.")
+    return y
+
+
+# Gradients
+
+DIFFERENCE_STEPS = EPSILON ** (1 / 3) * 10.0 ** np.arange(5)  # the first balances the two errors
+
+
+def central_differences(f: Callable[[Array], Any], x: Array, step: float) -> tuple[Array, float]:
+    """Estimate a gradient, and the size of its rounding error."""
+    gradient, rounding = np.zeros(x.shape), np.zeros(x.shape)
+    for j in np.ndindex(x.shape):
+        up, down = x.copy(), x.copy()
+        up[j] += step * np.maximum(abs(x[j]), 1)
+        down[j] -= step * np.maximum(abs(x[j]), 1)
+        above, below = sm.as_numbers("f(x)", [f(up), f(down)], (1,))
+        gradient[j] = (above - below) / (up[j] - down[j])  # eq:central-difference
+        rounding[j] = EPSILON * (abs(above) + abs(below)) / (up[j] - down[j])
+    return gradient, rounding.max()
+
+
+def clear_differences(f: Callable[[Array], Any], x: Array) -> tuple[Array, float, float]:
+    """Take central differences at the least step that rounding does not swamp."""
+    for step in DIFFERENCE_STEPS:
+        gradient, rounding = central_differences(f, x, step)
+        if rounding <= DIFFERENCE_STEPS[0] * np.abs(gradient).max():
+            break
+    return gradient, rounding, step
+
+
+def numeric_gradient(f: Callable[[Array], Any], x: ArrayLike) -> Array:
+    """Estimate the gradient of a scalar function at x, of any shape, by central differences."""
+    return clear_differences(f, sm.as_numbers("x", x))[0]
+
+
+def check_gradient(
+    f: Callable[[Array], Any], gradient: Callable[[Array], Any], x: ArrayLike
+) -> float:
+    """Measure the relative error of ``gradient(x)``, beyond what differences of f can resolve.
+
+    A right gradient gives less than 1e-6; one that is 1% off gives about 0.01.
+    """
+    x = sm.as_numbers("x", x)
+    claimed = sm.as_numbers("gradient(x)", gradient(x.copy()))
+    require(claimed.shape == x.shape, f"gradient(x) has shape {claimed.shape}, but x {x.shape}.")
+    numeric, rounding, step = clear_differences(f, x)
+    doubt = rounding + np.abs(numeric - central_differences(f, x, 2 * step)[0]).max()
+    excess = max(np.abs(claimed - numeric).max() - doubt, 0)
+    return float(excess / (np.abs([claimed, numeric]).max() + TINY))  # eq:gradient-error
+
+
+def ascend(
+    gradient: Callable[[Array, slice], Array],
+    x: Array,
+    n: int,
+    step: float,
+    batch_size: int | None,
+    project: Callable[[Array], Array] = np.asarray,
+) -> Iterator[Array]:
+    """Climb through n rows once, in order, and yield the point after each batch."""
+    for first in range(0, n, batch_size or n):
+        x = project(x + step * gradient(x, slice(first, first + (batch_size or n))))  # eq:ascent
+        yield x
+
+
+# One straight projection
+
+BATCH_STEP = 1e10  # per unit of variance: so long that a batch step is a step of the power method
+MINI_BATCH_STEP = 2.0  # per unit of variance and pass: short enough for rows in any order
+BATCH_ROUNDS = 100_000  # of batch ascent: tells apart variances that differ by 0.03%
+MINI_BATCH_ROUNDS, MINI_BATCH_TOL = 1000, 1e-5  # passes that each cost far more
+MAX_MONOMIALS = 10**6  # more columns than any fit can use
+MAX_ROUNDS = 1000  # of the lasso, which can double its non-zero coefficients in each
+NEW_COORDINATES = 10  # per round of the lasso, beyond that doubling
+
+
+def unit(a: Array) -> Array:
+    """Scale each row to length 1; a zero row stays zero."""
+    return a / np.sqrt((a * a).sum(axis=-1, keepdims=True) + TINY)
+
+
+def largest(a: Array) -> float:
+    """Pick the entry of largest size; of entries equal up to rounding, the first."""
+    return float(a[np.argmax(np.abs(a) >= (1 - sm.TIE_GAP) * np.abs(a).max())])
+
+
+def variance_gradient(X: Array, a: Array) -> Array:
+    """Differentiate half the sum of squares of the projections X a."""
+    return X.T @ (X @ a)  # eq:variance-gradient
+
+
+def leading_direction(X: Array, found: Array, batch_size: int | None) -> Array:
+    """Climb to the direction of greatest variance, at right angles to those found."""
+
+    def project(a: Array) -> Array:
+        return unit(a - found.T @ (found @ a))
+
+    def gradient(b: Array, rows: slice) -> Array:
+        batch = X[rows]
+        return variance_gradient(batch, b - a) + len(batch) / len(X) * full  # eq:anchored-gradient
+
+    whole = batch_size is None
+    step = (BATCH_STEP if whole else MINI_BATCH_STEP) / (np.linalg.norm(X.T @ X) + TINY)
+    a = project(project(np.sin((len(found) + 1) * np.sqrt(np.arange(X.shape[1]) + 2))))
+    for _ in range(BATCH_ROUNDS if whole else MINI_BATCH_ROUNDS):
+        full = variance_gradient(X, a)
+        *_, moved = ascend(gradient, a, len(X), step, batch_size, project)
+        change, a = np.abs(moved - a).max(), moved
+        if change <= (ROUNDING if whole else MINI_BATCH_TOL):
+            return a
+    warn_unconverged(
+        f"Direction {len(found) + 1} did not converge: two variances are nearly equal."
+    )
+    return a
+
+
+def principal_directions(
+    X: ArrayLike, n_components: int, *, batch_size: int | None = None
+) -> Array:
+    """Find the directions of greatest variance by gradient ascent.
+
+    Parameters
+    ----------
+    X : array_like, shape (n, p)
+        The data. It is centred, not standardised.
+    n_components : int
+        How many directions, at most p.
+    batch_size : int, optional
+        Rows per step; all of them by default.
+
+    Returns
+    -------
+    ndarray, shape (n_components, p)
+        Orthonormal rows by falling variance, each with its largest entry positive.
+    """
+    X = as_features(X)
+    sm.check_rows("X", X, len(X))
+    sm.check_count("n_components", n_components)
+    sm.check_count("batch_size", batch_size, None)
+    require(n_components <= X.shape[1], f"n_components must be at most X's {X.shape[1]} columns.")
+    require(X.shape[1] <= MAX_UNKNOWNS, f"X has {X.shape[1]} columns; the limit is {MAX_UNKNOWNS}.")
+    X = X - X.mean(axis=0)
+    if batch_size is None:
+        X = np.linalg.qr(X, mode="r")  # at most p rows, with the same gradient
+    found = np.zeros((0, X.shape[1]))
+    for _ in range(n_components):
+        X = X / (np.abs(X).max() + TINY)
+        a = leading_direction(X, found, batch_size)
+        found = np.vstack([found, a * np.sign(largest(a))])
+        X = X - np.outer(X @ a, a)  # eq:deflation
+    return found
+
+
+def polynomial_features(X: ArrayLike, degree: int) -> Array:
+    """List every monomial of degree 1 to `degree`: for two columns a, b, a², ab, b², and so on."""
+    X = as_features(X)
+    sm.check_count("degree", degree)
+    count = math.comb(X.shape[1] + degree, degree) - 1
+    most = min(MAX_CELLS // max(len(X), 1), MAX_MONOMIALS)
+    require(count <= most, f"degree {degree} gives too many monomials; the limit here is {most}.")
+    result = np.empty((len(X), count), order="F")
+    result[:, : X.shape[1]] = X
+    starts, end = list(range(X.shape[1])), X.shape[1]  # of the last degree, by first factor
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(degree - 1):
+            last = end
+            for j, start in enumerate(starts):
+                starts[j], end = end, end + last - start
+                result[:, starts[j] : end] = X[:, [j]] * result[:, start:last]  # eq:monomials
+    return sm.as_numbers("the polynomial of X", result)
+
+
+class LinearModel(NamedTuple):
+    """The function ``X @ coef + intercept``, and whether its iteration converged."""
+
+    coef: Array
+    intercept: Any
+    converged: bool
+
+
+def least_squares(X: Array, Y: Array, ridge: float = 0.0) -> Array:
+    """Minimise |Y - X b|² + ridge |b|², taking the shortest b if there are many."""
+    p = X.shape[1]
+    R: Any = np.linalg.qr(np.hstack([X, Y]), mode="r")[:p]
+    U, s, Vt = np.linalg.svd(R[:, :p], full_matrices=False)
+    floor = 0 if ridge else EPSILON * max(X.shape) * s[0]
+    return Vt.T @ ((s > floor) * s / (s**2 + ridge + TINY) * (R[:, p:].T @ U)).T  # eq:least-squares
+
+
+def soft_threshold(x: Any, amount: Any) -> Any:
+    """Move x towards 0 by the amount, stopping at 0."""
+    return np.sign(x) * np.maximum(np.abs(x) - amount, 0)  # eq:soft-threshold
+
+
+def penalised_quadratic(G: Array, target: Array, l1: Array, start: Array) -> tuple[Array, bool]:
+    """Minimise b'Gb/2 - target'b + sum(l1 |b|) by coordinate descent, for positive definite G."""
+    b = start.copy()
+    for _ in range(MAX_ROUNDS):
+        pull = target - G @ b
+        excess = np.where(
+            b == 0, np.abs(pull) - l1, np.abs(pull - l1 * np.sign(b))
+        )  # eq:optimality
+        excess = excess - ROUNDING * (np.abs(target).max() + np.abs(G) @ np.abs(b))
+        if excess.max() <= 0:
+            return b, True
+        for j in np.argsort(-excess, kind="stable")[: NEW_COORDINATES + np.count_nonzero(b)]:
+            free = target[j] - G[j] @ b + G[j, j] * b[j]
+            b[j] = soft_threshold(free, l1[j]) / G[j, j]  # eq:coordinate-step
+        while (on := np.flatnonzero((b != 0) | (l1 == 0))).size:
+            exact = np.linalg.solve(
+                G[np.ix_(on, on)], (target - l1 * np.sign(b))[on]
+            )  # eq:sign-step
+            flips = (exact * b[on] < 0) & (l1[on] > 0)
+            reach = np.divide(b[on], b[on] - exact, out=np.ones(len(on)), where=flips)
+            b[on] += reach.min() * (exact - b[on])
+            if not flips.any():
+                break
+            b[on[reach.argmin()]] = 0
+    return b, False
+
+
+def linear_problem(X: Array, l1: float, l2: float, weights: ArrayLike | None) -> tuple[Array, Any]:
+    """Check the arguments of a linear fit; return weights that sum to 1, and the rows to keep."""
+    sm.check_amount("l1", l1)
+    sm.check_amount("l2", l2)
+    w = sm.as_weights("weights", weights, len(X))
+    w = w / w.max()
+    return w[w > 0] / w.sum(), slice(None) if w.all() else w > 0
+
+
+def linear_fit(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    weights: ArrayLike | None = None,
+) -> LinearModel:
+    """Minimise mean(residual²)/2 + l1 |coef|₁ + l2 |coef|²/2.
+
+    Parameters
+    ----------
+    X : array_like, shape (n, p)
+    y : array_like, shape (n,) or (n, q)
+    l1, l2 : float
+        The lasso and ridge penalties. The intercept is not penalised.
+    weights : array_like, shape (n,), optional
+
+    Returns
+    -------
+    LinearModel
+        ``coef`` has shape (p,) or (p, q).
+    """
+    X = as_features(X)
+    y = as_targets(y, len(X))
+    w, rows = linear_problem(X, l1, l2, weights)
+    Z, centre, scale = sm.standardise(X[rows], w)
+    Y = y[rows].reshape(len(w), -1)
+    mean = w @ Y
+    Z *= np.sqrt(w)[:, None]
+    Y = (Y - mean) * np.sqrt(w)[:, None]
+    converged = True
+    if l1:
+        require(X.shape[1] <= MAX_UNKNOWNS, f"With l1, X may have at most {MAX_UNKNOWNS} columns.")
+        G = Z.T @ Z + np.diag(l2 / scale / scale + ROUNDING)
+        fits = [penalised_quadratic(G, t, l1 / scale, 0 * t) for t in Y.T @ Z]  # eq:elastic-net
+        coef, converged = np.transpose([b / scale for b, _ in fits]), all(ok for _, ok in fits)
+    else:
+        coef = least_squares(Z * scale, Y, l2) if l2 else least_squares(Z, Y) / scale[:, None]
+    if not converged:
+        warn_unconverged(f"linear_fit did not converge in {MAX_ROUNDS} rounds.")
+    intercept = mean - centre @ coef  # eq:intercept
+    return LinearModel(
+        *((coef, intercept) if y.ndim == 2 else (coef[:, 0], intercept[0])), converged
+    )
+
+
+# Curved projections: the model, and where a term starts
+
+JITTER = 1e-10  # per observation, on a diagonal: makes a singular system solvable
+WHITENING_RIDGE = 3.0  # rows per feature: a start ignores directions that the data barely spans
+HESSIAN_STARTS, MIXED_STARTS = 3, 8  # more starting directions than these gain little
+TIE_BREAK = 1e-3  # of a row's squared length: decides a side when all residuals are equally big
+ODD_STEPS = 2  # turn a mixed start towards an odd curve, which no line or Hessian shows
+BINS, BIN_RANGE = 13, 5.0  # odd, so that no edge is at 0; over 5 standard deviations
+STEP_SIZES = (1, 1 / 3, 1 / 9, 1 / 27)  # tried in turn; a shorter step is not worth taking
+CHANCE_DF = 100.0  # times the default tol, half a degree of freedom: never a gain worth having
+NEGLIGIBLE = 1e-3  # of the loss of a constant: or an exact fit would be polished for ever
+
+
+class Table(NamedTuple):
+    """Standardised data."""
+
+    X: Array  # (p, n)
+    Y: Array  # (q, n)
+    w: Array  # (n,)
+    size: float  # the number of observations that it counts as
+
+
+class Term(NamedTuple):
+    """One ridge function: ``curve(direction @ x) * loading``."""
+
+    direction: Array  # (p,)
+    curve: Curve
+    loading: Array  # (q,)
+
+    def __call__(self, X: Array) -> Array:
+        """Evaluate on features of shape (p, n), giving shape (q, n)."""
+        return self.loading[:, None] * self.curve(self.direction @ X)
+
+
+class Pursuit(NamedTuple):
+    """A sum of ridge functions, and how its iteration went."""
+
+    intercept: Array  # (q,)
+    terms: list[Term]
+    n_iter: int
+    converged: bool
+
+    def __call__(self, X: Array) -> Array:
+        """Evaluate on features of shape (p, n), giving shape (q, n)."""
+        return sum((term(X) for term in self.terms), self.intercept[:, None])  # eq:model
+
+    @property
+    def directions(self) -> Array:
+        """Stack the terms' directions, shape (K, p)."""
+        return np.array([term.direction for term in self.terms])
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Evaluate the first output on a table of shape (n, p)."""
+        X, p = as_features(X), self.directions.shape[1]
+        require(X.shape[1] == p, f"X has {X.shape[1]} features, but the fit had {p}.")
+        return self(X.T)[0]
+
+
+class Metric(NamedTuple):
+    """How the features vary together."""
+
+    covariance: Array  # (p, p)
+    whitener: Array  # (p, p)
+
+    def normalised(self, A: Array) -> Array:
+        """Scale each row so that its projection has variance 1."""
+        variance = ((A @ self.covariance) * A).sum(axis=1, keepdims=True)
+        return A / np.sqrt(variance + TINY)  # eq:normalise
+
+
+def feature_metric(table: Table) -> Metric:
+    """Find the covariance of the features, and a matrix that nearly whitens them."""
+    p = len(table.X)
+    weighted = table.X * np.sqrt(table.w / table.size)
+    covariance = weighted @ weighted.T + JITTER * np.eye(p)
+    e, U = np.linalg.eigh(covariance)
+    whitener = U / np.sqrt(e + WHITENING_RIDGE * p / table.size) @ U.T  # eq:whiten
+    return Metric(covariance, whitener)
+
+
+def leading_vector(M: Array) -> Array:
+    """Find the unit mix of M's rows that is longest; its largest entry is positive."""
+    v = np.linalg.eigh(M @ M.T)[1][:, -1]
+    return v * np.sign(largest(v))
+
+
+def candidate_directions(table: Table, metric: Metric, R: Array, found: Array) -> Array:
+    """List directions along which centred residuals R, of shape (q, n), may have structure."""
+    X, w, W = table.X, table.w, metric.whitener
+    white = W @ X
+    far_side = X @ (w * ((R * R).sum(axis=0) + TIE_BREAK * (X * X).mean(axis=0)))  # eq:far-side
+    r = leading_vector((w * R) @ white.T) @ R  # the mix of outputs that a line fits best
+    e, U = np.linalg.eigh((white * (w * r)) @ white.T)  # eq:hessian-directions
+    bent = U.T[np.argsort(-np.abs(e))[:HESSIAN_STARTS]]
+    leads = np.vstack([white @ (w * r), W @ far_side, bent]) @ W  # eq:leads
+    base = metric.normalised(np.vstack([leads, found]))
+    base *= np.where(base @ far_side < 0, -1, 1)[:, None]  # eq:orientation
+    angles = np.arange(1, MIXED_STARTS + 1)[:, None] * np.arange(1, len(base) + 1)
+    odd = mixes = metric.normalised(np.sin(angles) @ base)  # eq:mixes
+    for _ in range(ODD_STEPS):
+        odd = metric.normalised((w * r / (1 + (odd @ X) ** 2)) @ white.T @ W)  # eq:odd-start
+    return np.vstack([metric.normalised(np.eye(len(X))), base[: len(leads)], mixes, odd])
+
+
+def best_start(table: Table, metric: Metric, R: Array, found: Array) -> tuple[Array, Array]:
+    """Choose the direction and loading of a new term: the best step function of the residuals."""
+    R = R - (R @ table.w / table.size)[:, None]
+    A = candidate_directions(table, metric, R, found)
+    bins = np.clip(A * (BINS / BIN_RANGE) @ table.X + BINS / 2, 0, BINS - 1).astype(np.intp)
+    bins = (bins + BINS * np.arange(len(A))[:, None]).ravel()
+    weight, *sums = (
+        np.bincount(bins, np.tile(v, len(A)), len(A) * BINS) for v in (table.w, *(table.w * R))
+    )
+    steps = (np.array(sums) / np.sqrt(weight + 1)).reshape(len(R), len(A), BINS)
+    gains = (steps**2).sum(axis=(0, 2))  # eq:start-score
+    best = np.argmax(gains >= (1 - sm.TIE_GAP) * gains.max() - ROUNDING)
+    return A[best], leading_vector(steps[:, best])
+
+
+# The classical loop
+
+Smoother = Callable[[Array, Array, Array], Curve]  # from z, y and weights
+
+
+def direction_step(table: Table, residual: Array, term: Term, damping: Array) -> Array:
+    """Find the Gauss-Newton change of one term's direction, with its curve held fixed."""
+    root = np.sqrt(table.w)
+    jacobian = term.curve.slope(term.direction @ table.X) * table.X  # (p, n)  eq:jacobian
+    design = np.vstack([(jacobian * root).T, np.diag(np.sqrt(damping))])
+    target = np.concatenate([residual * root, 0 * damping])
+    return least_squares(design, target[:, None])[:, 0]  # eq:direction-step
+
+
+def improve_term(table: Table, r: Array, term: Term, smoother: Smoother, damping: Array) -> Term:
+    """Smooth a partial residual along a term's direction, then turn the direction if that helps."""
+
+    def smoothed(a: Array) -> tuple[Term, Array]:
+        curve = smoother(a @ table.X, r, table.w)  # eq:smooth-step
+        return Term(a, curve, term.loading), r - curve(a @ table.X)
+
+    term, residual = smoothed(term.direction)
+    step = direction_step(table, residual, term, damping)
+    chance = np.count_nonzero(damping) * 2 / table.size  # a damped direction is already fitted
+    to_beat = (1 - sm.TIE_GAP - chance) * (table.w @ residual**2) - ROUNDING * table.size
+    for t in STEP_SIZES:
+        trial, left = smoothed(unit(term.direction + t * step) * np.linalg.norm(term.direction))
+        if table.w @ left**2 < to_beat:
+            return trial
+    return term
+
+
+def backfit(
+    table: Table, start: Pursuit, smoother: Smoother, damping: Array, max_iter: int, tol: float
+) -> Pursuit:
+    """Refit each term, last first, to what the others leave, until a sweep gains less than tol."""
+    terms, R = list(start.terms), table.Y - start(table.X)
+    before = np.inf
+    for sweep in range(1, max_iter + 1):
+        for k in reversed(range(len(terms))):
+            R = R + terms[k](table.X)  # eq:partial-residual
+            terms[k] = improve_term(table, terms[k].loading @ R, terms[k], smoother, damping[k])
+            R = R - terms[k](table.X)
+        loss = table.w @ (R * R).sum(axis=0) + NEGLIGIBLE * table.size
+        if before - loss <= tol * loss * (1 + CHANCE_DF / table.size):  # eq:sweep-gain
+            return Pursuit(start.intercept, terms, sweep, True)
+        before = loss
+    return Pursuit(start.intercept, terms, max_iter, False)
+
+
+def friedman_stuetzle(
+    X: ArrayLike,
+    y: ArrayLike,
+    n_components: int,
+    *,
+    mode: str = "supersmoother",
+    span: float | str = "auto",
+    weights: ArrayLike | None = None,
+    max_iter: int = 100,
+    tol: float = 1e-3,
+) -> Pursuit:
+    """Fit projection pursuit regression by the classical loop: smooth, step, backfit.
+
+    Parameters
+    ----------
+    X : array_like, shape (n, p)
+    y : array_like, shape (n,)
+    n_components : int
+        The number of terms.
+    mode, span, weights
+        As in ``smooth``.
+    max_iter, tol
+        After each new term, backfit at most max_iter times, until the relative gain is below tol.
+
+    Returns
+    -------
+    Pursuit
+        With ``predict(X)``, ``terms``, and unit ``directions`` in the features' own units.
+    """
+    X = as_features(X)
+    y = as_targets(y, len(X), (1,))
+    sm.check_count("n_components", n_components)
+    most_terms(X.shape[1], n_components)
+    sm.check_count("max_iter", max_iter)
+    sm.check_amount("tol", tol)
+    sm.check_smoother(mode, span)
+    X, Y, w, copies = sm.merge_rows(X, y[:, None], sm.as_weights("weights", weights, len(X)))
+    w, size = sm.effective_weights(w, copies)
+    (Z, centre, scale), (Y, mean, deviation) = sm.standardise(X, w), sm.standardise(Y, w)
+    table = Table(Z.T, Y.T, w, size)
+    metric, smoother = feature_metric(table), partial(sm.fit_curve, size=size, mode=mode, span=span)
+
+    fit = Pursuit(np.zeros(1), [], 0, True)
+    for k in range(1, n_components + 1):
+        found = fit.directions.reshape(-1, len(scale))
+        a, _ = best_start(table, metric, table.Y - fit(table.X), found)
+        fit.terms.append(Term(a, smoother(a @ table.X, 0 * w, w), np.ones(1)))
+        fit = backfit(table, fit, smoother, np.zeros((k, len(a))), max_iter, tol)
+    if not fit.converged:
+        warn_unconverged(f"friedman_stuetzle did not converge in max_iter={max_iter} sweeps.")
+
+    terms = []
+    for a, curve, loading in fit.terms:
+        stretch = np.sign(largest(a / scale)) / math.hypot(*a / scale)
+        a = stretch * a / scale  # eq:own-units
+        terms.append(Term(a, curve.rescaled(a @ centre, stretch, 0, deviation[0]), loading))
+    return fit._replace(intercept=mean, terms=terms)
+
+
+# The joint fit
+
+BLOCK_ROWS = 2500  # summed at a time, so that memory does not grow with the rows
+MIN_GRID, MAX_GRID = 13, 24  # intervals of a term's curve: a step costs their square
+GRID_RATE = 1.75  # intervals per fourth root of the size, between those limits
+TERM_DF = 2.0  # charged for choosing the start of each term after the first
+MAX_EXPONENT = 200.0  # of a score or an odds: decisive, and far from overflow
+STIFFER = 1.5  # than the evidence asks, since a direction is chosen to make its curve look good
+FREEDOM, DOUBT_POWER = 2.0, 4  # charge a direction twice on pure noise, and little on a clear fit
+INCLUSION = 2 / 3  # chance that a feature enters a term: users bring features that they trust
+LEAST_PRECISION = 0.2  # per unit of noise, in regression: a curve rarely spans over 2 deviations
+MAX_PRECISION = 1e4  # per observation: holds a coefficient at 0, yet lets it come back
+START_STIFFNESS = 0.1  # of a new curve: low, so that it can find a wavy shape
+START_SLACK = 0.05  # a first solve may raise the loss by this much, since its grids are new
+PATIENCE = 2  # sizes, or steps, without a gain before giving up: some only pay in pairs
+WIDE_PATIENCE = 4  # more steps when features are as many as rows, where ridges settle slowly
+MAX_TERMS = 20  # that the automatic size tries; more cannot be read, and a step costs K²
+MOST_USED = 0.5  # of the data's degrees of freedom: past it, no score can tell fit from luck
+SEARCH_ROWS = (2000, 16_000)  # samples for the search: strong terms show in the first
+LENGTH_WEIGHT = 1e-5  # of a row's squared length beside y, in the order: it only breaks ties
+ROWS_PER_FEATURE = 50  # least in a sample: enough to find a direction
+CURVE_MARGIN = 0.1  # of its range, by which a joint curve goes on straight past the data
+FEWEST_FEATURES = 50  # screening never keeps fewer: so few cost no time
+
+
+class SquaredLoss:
+    """Squared error of an output F (q, n). The joint fit asks a loss only what this answers."""
+
+    penalty = LEAST_PRECISION
+
+    def free_outputs(self, F: Array) -> int:
+        """Count the outputs that can vary independently."""
+        return len(F)
+
+    def null_output(self, table: Table) -> Array:
+        """Find the best constant F."""
+        return table.Y @ table.w / table.size
+
+    def first_terms(self, table: Table, metric: Metric, most: int) -> tuple[Array, Array]:
+        """Choose the directions and loadings that the fit starts with."""
+        direction, loading = best_start(table, metric, table.Y, np.zeros((0, len(table.X))))
+        return direction[None], loading[None]
+
+    def mean(self, F: Array) -> Array:
+        """Predict Y. Y minus this is the gradient of minus half the deviance."""
+        return F
+
+    def deviance(self, Y: Array, F: Array, w: Array) -> float:
+        """Sum the rows' losses."""
+        return float(w @ ((Y - F) ** 2).sum(axis=0))  # eq:squared-loss
+
+    def curvature(self, F: Array, change: Array) -> Array:
+        """Multiply a change of F by each row's Hessian of half the deviance."""
+        return change
+
+    def variance(self, F: Array) -> Array:
+        """Find the diagonal of each row's Hessian."""
+        return np.ones(F.shape)
+
+    def gram(self, D: Array, V: Array, F: Array) -> Array:
+        """Form the Gauss-Newton matrix (K, d, K, d) of designs (K, d, n) and loadings (K, q)."""
+        K, d, n = D.shape
+        D = D.reshape(K * d, n)
+        return (D @ D.T).reshape(K, d, K, d) * (V @ V.T)[:, None, :, None]  # eq:gram
+
+    def noise(self, deviance: float, df: float, count: float) -> float:
+        """Estimate the noise variance from `count` numbers."""
+        return deviance / max(count - df, 1) + JITTER  # eq:noise
+
+    def score(self, deviance: float, df: float, searched: float, count: float) -> float:
+        """Estimate the deviance on new data."""
+        left = max(1 - df / count, JITTER)
+        luck = math.exp(min(2 * searched / (count * left), MAX_EXPONENT))
+        return (deviance + JITTER * count) / left**2 * luck  # eq:score
+
+    def working(self, table: Table, F: Array) -> Table:
+        """Pose the weighted least-squares problem that stands in for this loss near F."""
+        return table
+
+
+Readout = Callable[[Array], Array]  # a linear map from the loss's outputs to the user's
+
+
+class Settings(NamedTuple):
+    """What the user chose."""
+
+    loss: SquaredLoss
+    n_components: int | str
+    mode: str
+    span: float | str
+    max_iter: int
+    tol: float
+    verbose: bool
+
+
+class Problem(NamedTuple):
+    """A table, with what every step on it needs."""
+
+    table: Table
+    settings: Settings
+    metric: Metric
+    shapes: Array  # (m, m)
+    screened: float  # the share of the features that screening kept
+    null_score: float  # of the best constant
+
+
+class Guess(NamedTuple):
+    """Everything but the curves, which follow from it by a linear solve."""
+
+    directions: Array  # (K, p)
+    loadings: Array  # (K, q)
+    precision: Array  # (K, d) of each curve coefficient, then of each direction weight
+    intercept: Array  # (q,)
+
+
+class Fit(NamedTuple):
+    """A guess with its curves solved, and the loss expanded to second order around it."""
+
+    guess: Guess
+    theta: Array  # (K, d) each term's curve coefficients, then its direction
+    F: Array  # (q, n)
+    deviance: float
+    gram: Array  # (K, d, K, d)
+    gradient: Array  # (K, d)
+    loading_gram: Array  # (q, K + 1, K + 1), or 0 for one free output
+    loading_gradient: Array  # (q, K + 1), or 0
+
+
+class Design:
+    """The shapes of all curves at the projections on given directions, by blocks of rows."""
+
+    def __init__(self, problem: Problem, A: Array) -> None:
+        (X, _, w, _), self.T = problem.table, problem.shapes
+        self.u, self.root = A @ X, np.sqrt(w)
+        low, length = sm.knot_range(self.u)
+        self.density = ((len(self.T) - 3) / length)[:, None]  # intervals per unit of projection
+        self.u -= low[:, None]
+        self.u *= self.density  # (K, n)  eq:grid-position
+        self.blocks = [slice(first, first + BLOCK_ROWS) for first in range(0, len(w), BLOCK_ROWS)]
+        self.d, self.held = len(self.T) + len(X), slice(0)
+        self.memory = np.empty(len(A) * (len(self.T) + self.d) * min(len(w), BLOCK_ROWS))
+
+    def block(self, rows: slice) -> Any:
+        """Fill the first m of each term's d rows, shape (K, d, n). The last block is kept."""
+        if rows != self.held:
+            (K, n), m, self.held = self.u[:, rows].shape, len(self.T), rows
+            splines, self.bumps = self.memory[: K * m * n], sm.bumps(self.u[:, rows], m - 3)
+            self.D = self.memory[-K * self.d * n :].reshape(K, -1, n)
+            self.index = self.bumps.first + m * np.arange(K)[:, None] + np.arange(4)[:, None, None]
+            splines[:] = 0
+            splines[self.index * n + np.arange(n)] = self.bumps.values * self.root[rows]
+            np.matmul(self.T.T, splines.reshape(K, m, n), out=self.D[:, :m])  # eq:curve-design
+        return self.D
+
+    def slopes(self, coef: Array) -> Array:
+        """Differentiate the curves with these coefficients on the last block, shape (K, n)."""
+        near = (coef @ self.T.T).take(self.index)
+        return (near * self.bumps.slopes).sum(axis=0) * self.density
+
+
+def solve_curves(problem: Problem, design: Design, guess: Guess, before: Array, t: float) -> Array:
+    """Solve for all curves' coefficients (K, m), by a Newton step of size t from an output."""
+    loss, V, (K, m) = problem.settings.loss, guess.loadings, (len(design.u), len(design.T))
+    matrix = np.diag(guess.precision[:, :m].ravel() + JITTER * problem.table.size)
+    target = np.zeros((K, m, 1))
+    for rows in design.blocks:
+        B, F, Y = design.block(rows)[:, :m], before[:, rows], problem.table.Y[:, rows]
+        pull = loss.curvature(F, F - guess.intercept[:, None]) / t + Y - loss.mean(F)
+        matrix += loss.gram(B, V, F).reshape(K * m, K * m) / t
+        target += B @ (V @ pull * design.root[rows])[:, :, None]
+    coef: Any = np.linalg.solve(matrix, target.ravel())  # eq:solve-curves
+    return coef.reshape(K, m)
+
+
+def loading_system(g: Array, variance: Array, R: Array) -> tuple[Array, Array]:
+    """Expand the loss in each output's loadings and intercept, given weighted variances and R."""
+    g = np.vstack([g, np.ones(g.shape[1])])  # (K + 1, n)
+    pairs = (g[:, None] * g).reshape(len(g) ** 2, -1)
+    return (variance @ pairs.T).reshape(-1, len(g), len(g)), R @ g.T  # eq:loading-system
+
+
+def expand(problem: Problem, guess: Guess, before: Array, t: float) -> Fit:
+    """Solve for a guess's curves, and expand the loss around the result."""
+    (X, Y, w, _), loss, V = problem.table, problem.settings.loss, guess.loadings
+    design, m = Design(problem, guess.directions), len(problem.shapes)
+    coef = solve_curves(problem, design, guess, before, t)
+    after = np.empty(Y.shape)
+    sums: list[Any] = [0.0] * 5
+    for rows in reversed(design.blocks):  # from the block that is still held
+        D, root = design.block(rows), design.root[rows]
+        slopes = design.slopes(coef) * root
+        np.multiply(slopes[:, None], X[:, rows], out=D[:, m:])  # eq:joint-design
+        g = (coef[:, None] @ D[:, :m])[:, 0] / root
+        F = after[:, rows] = guess.intercept[:, None] + V.T @ g
+        R = (Y[:, rows] - loss.mean(F)) * root
+        gradient = (D @ (V @ R)[:, :, None])[:, :, 0]  # eq:joint-gradient
+        parts = [loss.deviance(Y[:, rows], F, w[rows]), loss.gram(D, V, F), gradient, 0.0, 0.0]
+        if loss.free_outputs(F) > 1:
+            parts[3:] = loading_system(g, loss.variance(F) * w[rows], R * root)
+        sums = [total + part for total, part in zip(sums, parts, strict=True)]
+    return Fit(guess, np.concatenate([coef, guess.directions], axis=1), after, *sums)
+
+
+def objective(fit: Fit, precision: Array) -> float:
+    """Add the penalty to the deviance."""
+    return fit.deviance + float((precision * fit.theta**2).sum())  # eq:objective
+
+
+def constrained_matrix(problem: Problem, fit: Fit, precision: Array) -> Array:
+    """Add the penalty to the Gram matrix, and border it so that a step keeps var(z) = 1."""
+    (K, d), m, size = fit.theta.shape, len(problem.shapes), problem.table.size
+    H = np.zeros((K * d + K, K * d + K))
+    H[:-K, :-K] = fit.gram.reshape(K * d, K * d)
+    H.ravel()[:: len(H) + 1][:-K] += precision.ravel() + JITTER * size  # the diagonal
+    for k, normal in enumerate(fit.guess.directions @ problem.metric.covariance):
+        weights = slice(k * d + m, k * d + d)
+        H[K * d + k, weights] = H[weights, K * d + k] = size * normal  # eq:constraint
+    return H
+
+
+class Review(NamedTuple):
+    """How much of the data a fit has used up."""
+
+    df: Array  # (K, d) of each coefficient and direction weight
+    used: float  # all degrees of freedom, per free number in Y
+    noise: float
+    score: float
+
+
+def review(problem: Problem, fit: Fit) -> Review:
+    """Count a fit's degrees of freedom, and score it."""
+    (K, d), loss = fit.theta.shape, problem.settings.loss
+    inverse = np.linalg.inv(constrained_matrix(problem, fit, fit.guess.precision))[:-K, :-K]
+    df = (inverse * fit.gram.reshape(K * d, K * d)).sum(axis=1).reshape(K, d)  # eq:df
+    outputs = loss.free_outputs(fit.F)
+    total, count = df.sum() + K * (outputs - 1), problem.table.size * outputs
+    noise = loss.noise(fit.deviance, total, count)
+    searched = (1 - 2 * math.log(problem.screened)) * total + TERM_DF * (K - 1)  # eq:search-cost
+    score = loss.score(fit.deviance, total, searched, count)
+    return Review(np.minimum(np.maximum(df, JITTER), 1 - JITTER), total / count, noise, score)
+
+
+def learned_stiffness(coef: Array, df: Array, T: Array, noise: float, doubt: float) -> Array:
+    """Estimate the precisions (K, 2) of each curve's line and bends."""
+    m = len(T)
+    steepness = coef**2 * ((T[1:] - T[:-1]) ** 2).sum(axis=0)
+    share = steepness / (steepness.sum(axis=1, keepdims=True) + TINY)
+    freed = share * df[:, m:].sum(axis=1, keepdims=True)  # a steep curve frees its direction
+    used = np.add.reduceat(STIFFER * df[:, :m] + FREEDOM * doubt**DOUBT_POWER * freed, [1, 2], 1)
+    return noise * used / (np.add.reduceat(coef**2, [1, 2], axis=1) + JITTER**2)  # eq:stiffness
+
+
+def learned_ridge(A: Array, df: Array, ridge: Array, noise: float, inclusion: float) -> Array:
+    """Estimate the precision of each direction weight, from the chance that it is not zero."""
+    variance = noise / ridge * (1 - df) / df  # eq:own-estimate
+    slab = (A * A).sum(axis=1, keepdims=True) / (df.sum(axis=1, keepdims=True) + 1)  # eq:slab
+    kept = slab / (slab + variance)
+    evidence = (np.log(variance / (slab + variance)) + kept * (A / df) ** 2 / variance) / 2
+    odds = np.exp(np.minimum(evidence, MAX_EXPONENT))  # eq:inclusion-odds
+    alone = inclusion * odds / (inclusion * odds + 1 - inclusion)
+    prior = (alone.sum(axis=0) - alone + inclusion) / len(A)  # eq:shared-inclusion
+    kept = kept * prior * odds / (prior * odds + 1 - prior)
+    return noise * (1 - kept) / (kept * variance)  # eq:ridge
+
+
+def precisions(problem: Problem, stiffness: Array, ridge: Array, noise: float) -> Array:
+    """Lay out the precisions (K, d) of all curve coefficients and direction weights."""
+    T, m, most = problem.shapes, len(problem.shapes), MAX_PRECISION * problem.table.size
+    learned = np.concatenate([0 * ridge[:, :1], stiffness.repeat([1, m - 2], axis=1), ridge], 1)
+    sizes = np.concatenate([(T * T).sum(axis=0) / m, np.ones(ridge.shape[1])])
+    return np.minimum(learned, most) + problem.settings.loss.penalty * noise * sizes  # eq:precision
+
+
+class Step(NamedTuple):
+    """A proposed change to a fit."""
+
+    precision: Array  # (K, d) the new ones
+    turn: Array  # (K, p) of the directions
+    shift: Array  # (K + 1, q) of the loadings, then of the intercept
+    gain: float  # in the objective, as the expansion predicts it
+
+
+def joint_step(problem: Problem, fit: Fit, seen: Review) -> Step:
+    """Update the penalties, and find the Gauss-Newton step of all directions and loadings."""
+    (K, d), m, q = fit.theta.shape, len(problem.shapes), len(fit.F)
+    doubt, inclusion = min(seen.score / problem.null_score, 1), INCLUSION * problem.screened
+    stiffness = learned_stiffness(fit.theta[:, :m], seen.df, problem.shapes, seen.noise, doubt)
+    A, df, ridge = (v[:, m:] for v in (fit.theta, seen.df, fit.guess.precision))
+    pace = problem.table.size / (problem.table.size + d - m)
+    ridge = ridge * (learned_ridge(A, df, ridge, seen.noise, inclusion) / ridge) ** pace  # eq:pace
+    precision = precisions(problem, stiffness, ridge, seen.noise)
+
+    pull = np.concatenate([(fit.gradient - precision * fit.theta).ravel(), np.zeros(K)])
+    step = np.linalg.solve(constrained_matrix(problem, fit, precision), pull)  # eq:joint-step
+    shift, outputs = np.zeros((q, K + 1)), problem.settings.loss.free_outputs(fit.F)
+    if outputs > 1:
+        damped = fit.loading_gram + q * seen.noise * np.eye(K + 1)
+        shift = np.linalg.solve(damped, fit.loading_gradient[..., None])[..., 0]  # eq:loading-step
+        if outputs < q:
+            shift -= shift.mean(axis=0)
+    gain = step @ pull + (shift * fit.loading_gradient).sum()  # eq:predicted-gain
+    return Step(precision, step[:-K].reshape(K, d)[:, m:], shift.T, gain)
+
+
+def line_search(problem: Problem, fit: Fit, step: Step) -> Fit | None:
+    """Take the longest part of a step that lowers the objective; None if no part does."""
+    A, V, _, intercept = fit.guess
+    for t in STEP_SIZES:
+        moved = problem.metric.normalised(A + t * step.turn), unit(V + t * step.shift[:-1])
+        guess = Guess(*moved, step.precision, intercept + t * step.shift[-1])  # eq:move
+        trial = expand(problem, guess, fit.F, t)
+        if objective(trial, step.precision) < objective(fit, step.precision):
+            return trial
+    return None
+
+
+def improves(problem: Problem, before: float, after: float, times: float = 1) -> bool:
+    """Tell whether a fall in the score is worth having."""
+    explained = max(problem.null_score - after, 0) + after * CHANCE_DF / problem.table.size
+    at_stake = min(after, explained) + NEGLIGIBLE**2 * problem.null_score
+    return before - after > (times * problem.settings.tol + JITTER) * at_stake  # eq:gain
+
+
+class Result(NamedTuple):
+    """The joint fit of one size."""
+
+    fit: Fit
+    seen: Review
+    n_iter: int
+    converged: bool
+
+
+def refine(problem: Problem, guess: Guess, F: Array, max_iter: int) -> Result:
+    """Take joint steps from a guess, whose output is near F, until the score stops falling."""
+    X, Y, w, size = problem.table
+    ceiling = (1 + START_SLACK) * problem.settings.loss.deviance(Y, F, w) + 1
+    for t in STEP_SIZES:
+        fit = expand(problem, guess, F, t)
+        if fit.deviance <= ceiling:
+            break
+    seen = review(problem, fit)
+    record, misses = seen.score, 0
+    patience = PATIENCE + int(WIDE_PATIENCE * min(len(X) / size, 1))
+    for n_iter in range(1, max_iter + 1):
+        step = joint_step(problem, fit, seen)
+        hoped = seen.score * (1 - step.gain / (fit.deviance + JITTER * size))
+        promising = n_iter == 1 or improves(problem, seen.score, hoped)
+        trial = line_search(problem, fit, step) if promising else None
+        if trial is not None:
+            fit, seen = trial, review(problem, trial)
+        misses = 0 if improves(problem, record, seen.score) else misses + 1
+        record = min(record, seen.score)
+        if trial is None or misses == patience:
+            return Result(fit, seen, n_iter, True)
+    return Result(fit, seen, max_iter, False)
+
+
+def first_precisions(problem: Problem, K: int, F: Array) -> Array:
+    """Give K new terms their first penalties."""
+    (X, Y, w, size), loss = problem.table, problem.settings.loss
+    noise = loss.noise(loss.deviance(Y, F, w), 0, size * loss.free_outputs(F))
+    ridge = np.full((K, len(X)), len(X) * noise)  # eq:first-penalties
+    return precisions(problem, np.full((K, 2), START_STIFFNESS), ridge, noise)
+
+
+def with_new_term(problem: Problem, fit: Fit) -> Guess:
+    """Start one more term on a fit's residuals."""
+    A, V, precision, intercept = fit.guess
+    R = problem.table.Y - problem.settings.loss.mean(fit.F)
+    a, v = best_start(problem.table, problem.metric, R, A)
+    precision = np.vstack([precision, first_precisions(problem, 1, fit.F)])
+    return Guess(np.vstack([A, a]), np.vstack([V, v]), precision, intercept)
+
+
+def grow(
+    problem: Problem, guess: Guess, F: Array, fewest: int, most: int, scores: dict[int, float]
+) -> Result:
+    """Refine a guess, add terms while they pay, and return the best size; note each score."""
+    kept: list[Result] = []
+    misses = 0
+    for K in itertools.count(len(guess.directions)):
+        passing = fewest > K  # then the next size refines these terms anyway
+        result = refine(problem, guess, F, 1 if passing else problem.settings.max_iter)
+        scores[K] = result.seen.score / problem.null_score
+        if problem.settings.verbose:
+            print(f"{len(problem.table.w)} rows, terms: {K}, score: {scores[K]:.4g}", flush=True)
+        if fewest >= K or not kept or pays(problem, kept[0], result):
+            kept, misses = [result], 0
+        else:
+            misses += 1
+        if most <= K or misses == PATIENCE:
+            break
+        guess, F = with_new_term(problem, result.fit), result.fit.F
+    return kept[0]
+
+
+def pays(problem: Problem, best: Result, larger: Result) -> bool:
+    """Tell whether a larger fit is worth its further terms."""
+    gains = improves(problem, best.seen.score, larger.seen.score, len(larger.fit.theta) - 1)
+    return gains and larger.seen.used <= MOST_USED  # eq:keep-term
+
+
+def search_tables(table: Table) -> list[Table]:
+    """List growing samples of a table, evenly spread in cumulative weight, then the table."""
+    counts = {max(rows, ROWS_PER_FEATURE * len(table.X)) for rows in SEARCH_ROWS}
+    if 2 * min(counts) >= len(table.w):
+        return [table]
+    by_y = np.sqrt(np.arange(len(table.Y)) + 1) @ table.Y
+    order = np.argsort(by_y + LENGTH_WEIGHT * np.einsum("ij,ij->j", table.X, table.X))
+    total, samples = np.cumsum(table.w[order]), []
+    for count in sorted(count for count in counts if 2 * count < len(table.w)):
+        marks = (np.arange(count) + 1 / np.pi) * (total[-1] / count)  # eq:sample
+        rows, times = np.unique(order[np.searchsorted(total, marks)], return_counts=True)
+        X, Y = table.X.take(rows, axis=1), table.Y.take(rows, axis=1)
+        size = min(len(rows), table.size)
+        samples.append(Table(X, Y, times.astype(float) * (size / count), size))
+    return [*samples, table]
+
+
+def as_pursuit(problem: Problem, result: Result) -> Pursuit:
+    """Convert a joint fit to terms."""
+    fit, m, terms = result.fit, len(problem.shapes), []
+    for k, (a, v) in enumerate(zip(fit.guess.directions, fit.guess.loadings, strict=True)):
+        z = a @ problem.table.X
+        low, length = sm.knot_range(z)
+        margin = CURVE_MARGIN * max(z.max() - z.min(), length)
+        ends = (z.min() - margin, z.max() + margin)  # eq:curve-ends
+        coef, df = problem.shapes @ fit.theta[k, :m], 1 + result.seen.df[k, 1:m].sum()
+        terms.append(Term(a, sm.spline_curve(coef, low, length, ends, df), v))
+    return Pursuit(fit.guess.intercept, terms, result.n_iter, result.converged)
+
+
+def most_terms(p: int, n_components: int | str) -> int:
+    """Limit the number of terms so that their joint system fits in memory."""
+    room = MAX_UNKNOWNS // (p + MAX_GRID + 3)
+    most = min(MAX_TERMS, max(room, 1)) if isinstance(n_components, str) else int(n_components)
+    limit = f"n_components × (features + {MAX_GRID + 3}) may be at most {MAX_UNKNOWNS}"
+    require(most <= room, f"{limit}; this fit has {most} × ({p} + {MAX_GRID + 3}).")
+    return most
+
+
+def problems(table: Table, settings: Settings, screened: float) -> list[Problem]:
+    """Pose the fit on each sample of a table, and on the table itself."""
+    loss, metric, posed = settings.loss, feature_metric(table), []
+    intervals = min(max(int(GRID_RATE * table.size**0.25), MIN_GRID), MAX_GRID)  # eq:intervals
+    T = sm.shapes("rbf" if settings.mode == "rbf" else "spline", intervals)
+    F = loss.null_output(table)[:, None]
+    q = loss.free_outputs(F)
+    for sample in search_tables(table):
+        null_score = loss.score(loss.deviance(sample.Y, F, sample.w), q, q, sample.size * q)
+        posed.append(Problem(sample, settings, metric, T, screened, null_score))
+    return posed
+
+
+def joint_fit(stages: list[Problem], most: int, scores: dict[int, float]) -> Result:
+    """Search for terms on the first stages, and refine them on the last."""
+    first, settings = stages[0], stages[0].settings
+    intercept = settings.loss.null_output(stages[-1].table)
+    F = intercept[:, None] + np.zeros(first.table.Y.shape)
+    A, V = settings.loss.first_terms(first.table, first.metric, most)
+    guess = Guess(A, V, first_precisions(first, len(A), F), intercept)
+    last_search = min(len(stages), len(SEARCH_ROWS)) - 1
+    for i, stage in enumerate(stages):
+        forced = i == last_search and not isinstance(settings.n_components, str)
+        result = grow(stage, guess, F, most * forced, most * (i <= last_search), scores)
+        if stage is not stages[-1]:
+            guess, F = result.fit.guess, as_pursuit(stage, result)(stages[i + 1].table.X)
+    return result
+
+
+def resmooth(problem: Problem, result: Result) -> Pursuit:
+    """Run the classical loop from a joint fit, and shrink each term as the joint fit did."""
+    settings, m, start = problem.settings, len(problem.shapes), as_pursuit(problem, result)
+    table = settings.loss.working(problem.table, result.fit.F)
+    smoother = partial(sm.fit_curve, size=table.size, mode=settings.mode, span=settings.span)
+    ridge = result.fit.guess.precision[:, m:]
+    fit = backfit(table, start, smoother, ridge, settings.max_iter, settings.tol)
+    terms = []
+    for (a, curve, v), old in zip(fit.terms, start.terms, strict=True):
+        g, target = curve(a @ table.X), v @ old(table.X)
+        (mean, squares), (level, _) = spread(g, table.w), spread(target, table.w)
+        slope = float(table.w @ ((g - mean) * target)) / (squares + TINY)
+        kept = min(max(slope, 0), 1)  # eq:shrink
+        terms.append(Term(a, curve.rescaled(0, 1, level - kept * mean, kept), v))
+    return fit._replace(terms=terms, converged=fit.converged and start.converged)
+
+
+def spread(g: Array, w: Array) -> tuple[float, float]:
+    """Find a weighted mean, and the weighted sum of squares about it."""
+    mean = w @ g / w.sum()
+    return float(mean), float(w @ (g - mean) ** 2)
+
+
+def screen(table: Table) -> tuple[Any, float]:
+    """Choose the features to use, and give their share of those that vary."""
+    varying = np.flatnonzero(table.X.any(axis=1))
+    most = max(len(table.w), FEWEST_FEATURES)
+    if len(varying) <= most:
+        return (varying if 0 < len(varying) < len(table.X) else slice(None)), 1.0
+    strength = ((table.X[varying] @ (table.w * table.Y).T) ** 2).sum(axis=1)  # eq:screen
+    return np.sort(varying[np.argsort(-strength, kind="stable")[:most]]), most / len(varying)
+
+
+def pursue(table: Table, settings: Settings) -> tuple[Pursuit, dict[int, float]]:
+    """Fit projection pursuit to a standardised table; also return the score of each size tried."""
+    used, screened = screen(table)
+    narrow = table._replace(X=table.X[used])
+    most = most_terms(len(narrow.X), settings.n_components)
+    stages, scores = problems(narrow, settings, screened), dict[int, float]()
+    result = joint_fit(stages, most, scores)
+    self_tuned = settings.mode in sm.BASIS_MODES and isinstance(settings.span, str)
+    fit = (as_pursuit if self_tuned else resmooth)(stages[-1], result)
+
+    shortfall = (result.seen.score - stages[-1].null_score) / result.seen.noise
+    trust = 1 / (1 + math.exp(min(shortfall / 2, MAX_EXPONENT)))  # eq:trust
+    intercept = trust * fit.intercept + (1 - trust) * settings.loss.null_output(table)
+    terms = []
+    for a, curve, v in fit.terms:
+        terms.append(Term(np.zeros(len(table.X)), curve.rescaled(0, 1, 0, trust), v))
+        terms[-1].direction[used] = a
+    return fit._replace(intercept=intercept, terms=terms), scores
+
+
+def presented(table: Table, fit: Pursuit, readout: Readout) -> tuple[Pursuit, Array]:
+    """Put terms in standard form, with outputs ``readout(F)``; also return each term's share."""
+    intercept, terms, squares = fit.intercept, [], np.zeros(len(fit.terms))
+    for k, (a, curve, v) in enumerate(fit.terms):
+        mean, squares[k] = spread(curve(a @ table.X), table.w)
+        intercept = intercept + mean * v
+        stretch, gain = np.sign(largest(a)) / np.linalg.norm(a), largest(readout(v))
+        curve = curve.rescaled(0, stretch, -gain * mean, gain)  # eq:standard-form
+        loading = readout(v) / gain if gain else np.ones_like(readout(v))
+        terms.append(Term(stretch * a, curve, loading))
+    shares = squares / (squares.sum() + TINY)  # eq:shares
+    order = np.argsort(-shares, kind="stable")
+    terms = [terms[k] for k in order]
+    return fit._replace(intercept=readout(intercept), terms=terms), shares[order]
+
+
+# The estimators: input checks, reports and scikit-learn's protocol around `pursue`
+
+FORMAT = 1  # of to_dict
+SHOWN_FEATURES = 5  # per term in a summary, and twice as many in a plot
+SHOWN_ROWS = 2000  # in a plot; more would hide each other
+DOTS: dict[str, Any] = {"s": 6, "color": "0.45", "alpha": 0.4, "linewidths": 0}
+
+Self = TypeVar("Self", bound="PursuitEstimator")
+
+
+class Fitted(NamedTuple):
+    """All that an estimator learns. It is replaced whole, so a failed fit changes nothing."""
+
+    low: Array  # (p,) the fences
+    high: Array
+    centre: Array  # (p,) the standardisation
+    scale: Array
+    pursuit: Pursuit
+    shares: Array  # (K,)
+    scores: dict[int, float]
+    flat: bool = False  # whether there is one output, with no axis of its own
+    names: Any = None  # of the features
+    classes: Any = None
+
+
+def fit_model(
+    X: Array, Y: Array, w: Array, size: float, settings: Settings, readout: Readout
+) -> Fitted:
+    """Clip and standardise merged rows, pursue, and present the result."""
+    low, high = sm.fences(X, Y, w)
+    X, centre, scale = sm.standardise(np.clip(X, low, high, order="F"), w)
+    table = Table(X.T, np.ascontiguousarray(Y.T), w, size)
+    fit, scores = pursue(table, settings)
+    if not fit.converged:
+        warn_unconverged(f"The fit did not converge in max_iter={settings.max_iter} iterations.")
+    return Fitted(low, high, centre, scale, *presented(table, fit, readout), scores)
+
+
+def feature_names(X: Any) -> Any:
+    """Get a data frame's column names if they are all text, else None."""
+    names = list(getattr(X, "columns", ()))
+    return np.array(names, object) if names and all(isinstance(n, str) for n in names) else None
+
+
+def strongest(weights: Array, names: Any, prefix: str, most: int) -> list[tuple[str, float]]:
+    """List the largest weights by name, with control characters escaped."""
+    order = np.argsort(-np.abs(weights), kind="stable")[:most]
+    texts = [f"{prefix}{j}" if names is None else str(names[j]) for j in order]
+    texts = ["".join(c if c.isprintable() else repr(c)[1:-1] for c in text) for text in texts]
+    return list(zip(texts, weights[order], strict=True))
+
+
+def listed(weights: Array, names: Any, prefix: str) -> str:
+    """Write the largest weights and their names on one line."""
+    pairs = strongest(weights, names, prefix, SHOWN_FEATURES)
+    return "  ".join(f"{weight:+.2f} {name}" for name, weight in pairs if round(weight, 2))
+
+
+def draw_term(bars: Any, panel: Any, term: Term, names: Any, Z: Array, R: Array) -> None:
+    """Draw a direction's largest weights, and its curve over the partial residuals."""
+    a, curve, v = term
+    texts, weights = zip(*strongest(a, names, "x", 2 * SHOWN_FEATURES), strict=True)
+    labels = [text if len(text) <= 30 else f"{text[:14]}…{text[-15:]}" for text in texts]
+    bars.barh(range(len(labels)), weights)
+    bars.set_yticks(range(len(labels)), labels, parse_math=False, usetex=False)
+    some = f" ({len(labels)} largest of {len(a)})" if len(labels) < len(a) else ""
+    bars.set(xlim=(-1, 1), ylim=(len(labels) - 0.5, -0.5), xlabel=f"weight{some}")
+    z = a @ Z
+    grid = np.linspace(z.min(), z.max(), 300)
+    panel.scatter(z, curve(z) + v @ R / (v @ v), **DOTS)
+    panel.plot(grid, curve(grid), color="C3")
+    panel.set(xlabel="projection", title=f"curve, {curve.df:.1f} degrees of freedom")
+
+
+def plain(value: Any) -> Any:
+    """Convert a NumPy value to what JSON can hold."""
+    valid = isinstance(value, (np.ndarray, np.generic))
+    require(valid, f"{value!r} cannot be saved as JSON; use text, numbers or booleans as labels.")
+    return (value.astype(str) if value.dtype.kind in "SM" else value).tolist()
+
+
+def loaded(saved: dict[str, Any]) -> Fitted:
+    """Check and convert the contents of a saved model."""
+
+    def vector(source: dict[str, Any], key: str, like: Array | None = None) -> Array:
+        values = sm.as_numbers(key, source[key], (1,))
+        require(len(values) == len(values if like is None else like) > 0, f"{key} is mis-sized")
+        return values
+
+    low, intercept, terms = vector(saved, "low"), vector(saved, "intercept"), []
+    high, centre, scale = (vector(saved, key, low) for key in ("high", "centre", "scale"))
+    require((low <= high).all() and (scale > 0).all(), "low exceeds high, or scale is not positive")
+    shares, scores = vector(saved, "shares"), sm.as_numbers("scores", saved["scores"], (2,))
+    require(len(saved["terms"]) == len(shares), "terms does not match shares")
+    for term in saved["terms"]:
+        knots, df = vector(term, "knots"), float(sm.as_numbers("df", term["df"], (0,)))
+        require(len(knots) > 1 and (np.diff(knots) > 0).all(), "knots do not increase")
+        curve = Curve(knots, vector(term, "values", knots), vector(term, "slopes", knots), df)
+        a, v = vector(term, "direction", low), vector(term, "loading", intercept)
+        terms.append(Term(a, curve, v))
+    flat, converged, names, classes = saved["flat"], saved["converged"], saved["names"], None
+    require(type(flat) is type(converged) is bool, "flat and converged must be true or false")
+    require(len(intercept) == 1 or not flat, "flat does not match intercept")
+    if names is not None:
+        names = np.array(names, object)
+        require(names.shape == low.shape, "names is mis-sized")
+    if saved["kind"] == "classifier":
+        classes = np.array(saved["classes"], saved["class_type"])
+        require(len(set(classes)) == len(classes) == len(intercept) + flat > 1, "classes is wrong")
+    sm.check_count("n_iter", saved["n_iter"])
+    pursuit = Pursuit(intercept, terms, saved["n_iter"], converged)
+    tried = {int(K): float(score) for K, score in scores}
+    return Fitted(low, high, centre, scale, pursuit, shares, tried, flat, names, classes)
+
+
+class PursuitEstimator:
+    """What the regressor and the classifier share."""
+
+    n_components: int | str
+    smooth_span: float | str
+    smooth_mode: str
+    max_iter: int
+    tol: float
+    verbose: bool
+    _estimator_type: str
+
+    def _settings(self, loss: SquaredLoss) -> Settings:
+        sm.check_count("n_components", self.n_components, "auto")
+        sm.check_smoother(self.smooth_mode, self.smooth_span, "smooth_")
+        sm.check_count("max_iter", self.max_iter)
+        sm.check_amount("tol", self.tol)
+        require(isinstance(self.verbose, (int, np.bool_)), "verbose must be True or False.")
+        smoother = self.smooth_mode, self.smooth_span
+        return Settings(loss, self.n_components, *smoother, self.max_iter, self.tol, self.verbose)
+
+    def _install(self: Self, fitted: Fitted) -> Self:
+        self._fitted, pursuit = fitted, fitted.pursuit
+        self.proj_dirs_ = pursuit.directions
+        self.n_components_, self.n_features_in_ = self.proj_dirs_.shape
+        self.intercept_ = pursuit.intercept[0] if fitted.flat else pursuit.intercept
+        self.terms_, self.mean_, self.scale_ = pursuit.terms, fitted.centre, fitted.scale
+        self.n_iter_, self.converged_ = pursuit.n_iter, pursuit.converged
+        self.feature_importances_ = fitted.shares @ self.proj_dirs_**2  # eq:importance
+        vars(self).pop("feature_names_in_", None)
+        if fitted.names is not None:
+            self.feature_names_in_ = fitted.names
+        if fitted.classes is not None:
+            self.classes_ = fitted.classes
+        return self
+
+    def _model(self) -> Fitted:
+        if not self.__sklearn_is_fitted__():
+            message = f"This {type(self).__name__} is not fitted yet; call fit first."
+            raise sklearn_class("NotFittedError", ValueError)(message)
+        return self._fitted
+
+    def _standardised(self, X: Any) -> Array:
+        model = self._model()
+        if model.names is not None and hasattr(X, "columns") and [*X.columns] != [*model.names]:
+            raise ValueError(
+                "The feature names should match those that were passed during fit, in the same "
+                f"order. X has the columns {list(X.columns)}, but fit had {list(model.names)}."
+            )
+        X = as_features(X)
+        expected = f"{type(self).__name__} is expecting {len(model.low)} features as input"
+        require(X.shape[1] == len(model.low), f"X has {X.shape[1]} features, but {expected}.")
+        return ((np.clip(X, model.low, model.high) - model.centre) / model.scale).T  # eq:predict
+
+    def _output(self, X: ArrayLike) -> Array:
+        F = self._model().pursuit(self._standardised(X))
+        return F[0] if self._fitted.flat else F.T
+
+    def _residuals(self, y: Any, F: Array) -> Array:
+        """Find residuals (q, n) on the scale of the output F (q, n)."""
+        raise NotImplementedError
+
+    def predict_terms(self, X: ArrayLike) -> Array:
+        """Evaluate each term: shape (n, K), or (n, K, q) for many outputs or classes.
+
+        Summed over terms and added to ``intercept_``, they give the prediction or the log-odds.
+        """
+        Z = self._standardised(X)
+        terms = np.stack([term(Z).T for term in self.terms_], axis=1)
+        return terms[:, :, 0] if self._fitted.flat else terms
+
+    def transform(self, X: Any) -> Any:
+        """Project the standardised features on the directions, giving shape (n, K)."""
+        Z = self._standardised(X).T @ self.proj_dirs_.T
+        config: Any = getattr(sys.modules.get("sklearn"), "get_config", dict)()
+        default = config.get("transform_output", "default")
+        kind = getattr(self, "_sklearn_output_config", {}).get("transform", default)
+        if kind == "default":
+            return Z
+        columns = dict(zip(self.get_feature_names_out(), Z.T, strict=True))
+        index = {"index": X.index} if kind == "pandas" and hasattr(X, "iloc") else {}
+        return importlib.import_module(kind).DataFrame(columns, **index)
+
+    def fit_transform(self: Any, X: Any, y: ArrayLike, sample_weight: Any = None) -> Any:
+        """Fit, then project X."""
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def summary(self) -> str:
+        """Describe each term, the score of each size tried, and whether the fit converged."""
+        model = self._model()
+        lines = [repr(self), "term  share    df  main features, weighted on the standardised scale"]
+        for k, (a, curve, v) in enumerate(self.terms_):
+            features = listed(a, model.names, "x")
+            lines.append(f"{k + 1:4}  {model.shares[k]:5.0%}  {curve.df:4.1f}  {features}")
+            if not model.flat:
+                lines.append(f"{'loadings':>17}  {listed(v, model.classes, 'y')}")
+        tried = ", ".join(f"{K}: {score:.4g}" for K, score in sorted(model.scores.items()))
+        lines.append(f"score by number of terms (a constant scores 1): {tried}")
+        outcome = "converged" if self.converged_ else "did not converge"
+        lines.append(f"terms kept: {self.n_components_}; {outcome}; iterations: {self.n_iter_}")
+        return "\n".join(lines)
+
+    def plot(self, X: ArrayLike, y: ArrayLike) -> Any:
+        """Draw each term's direction, and its curve over its partial residuals.
+
+        A regressor also gets residuals against fitted values. Returns the matplotlib figure.
+        """
+        import matplotlib.pyplot as plt
+
+        model, Z = self._model(), self._standardised(X)
+        F, regressor = model.pursuit(Z), model.classes is None
+        shown = slice(None, None, Z.shape[1] // SHOWN_ROWS + 1)
+        Z, R, F = Z[:, shown], self._residuals(y, F)[:, shown], F[:, shown]
+        rows = self.n_components_ + regressor
+        figure = plt.figure(figsize=(9, 2.4 * rows), layout="constrained")
+        cells = figure.add_gridspec(rows, 2, width_ratios=(2, 3))
+        for k, term in enumerate(self.terms_):
+            bars = figure.add_subplot(cells[k, 0], title=f"term {k + 1}: {model.shares[k]:.0%}")
+            panel = figure.add_subplot(cells[k, 1], ylabel="effect" if regressor else "log-odds")
+            draw_term(bars, panel, term, model.names, Z, R)
+        if regressor:
+            panel = figure.add_subplot(cells[-1, :], xlabel="fitted value", ylabel="residual")
+            panel.scatter(F, R, **DOTS)
+            panel.axhline(0, color="C3")
+        return figure
+
+    def to_dict(self) -> dict[str, Any]:
+        """Save the fitted model as strict JSON data, in the format that FORMULAS.tex gives."""
+        model, params = self._model(), self.get_params()
+        saved = {
+            "format": FORMAT,
+            "kind": self._estimator_type,
+            "params": {k: list(v.items()) if isinstance(v, dict) else v for k, v in params.items()},
+            **{key: value for key, value in model._asdict().items() if key != "pursuit"},
+            **model.pursuit._asdict(),
+            "terms": [{"direction": a, "loading": v, **vars(curve)} for a, curve, v in self.terms_],
+            "scores": sorted(model.scores.items()),
+            "class_type": None if model.classes is None else model.classes.dtype.str,
+        }
+        return json.loads(json.dumps(saved, allow_nan=False, default=plain))
+
+    @classmethod
+    def from_dict(cls: type[Self], saved: dict[str, Any]) -> Self:
+        """Load a model that ``to_dict`` saved."""
+        try:
+            known = f"this version reads format {FORMAT}; a newer format needs a newer ppr-ref"
+            require(saved["format"] == FORMAT, f"it has format {saved['format']!r}, but {known}")
+            require(saved["kind"] == cls._estimator_type, f"it holds a {saved['kind']}")
+            params = {k: dict(v) if isinstance(v, list) else v for k, v in saved["params"].items()}
+            return cls(**params)._install(loaded(saved))
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            cause = f"the entry {error} is missing" if isinstance(error, KeyError) else error
+            raise ValueError(f"Cannot load this as a saved {cls.__name__}: {cause}.") from error
+
+    # scikit-learn's protocol
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the constructor's parameters."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self: Self, **params: Any) -> Self:
+        """Set parameters for the next fit."""
+        allowed = list(self.get_params())
+        for name in params:
+            require(name in allowed, f"Invalid parameter {name!r}; the parameters are {allowed}.")
+        vars(self).update(params)
+        return self
+
+    def set_output(self: Self, *, transform: str | None = None) -> Self:
+        """Make ``transform`` return an array ("default"), or a "pandas" or "polars" frame."""
+        allowed = (None, "default", "pandas", "polars")
+        require(transform in allowed, f"transform must be one of {allowed}; got {transform!r}.")
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """Name the columns of ``transform``."""
+        names, p = self._model().names, self.n_features_in_
+        if input_features is not None:
+            same = names is None or list(names) == list(input_features)
+            require(same, "input_features is not equal to feature_names_in_.")
+            require(len(input_features) == p, f"input_features should have length equal to {p}.")
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{k}" for k in range(self.n_components_)], object)
+
+    def __repr__(self) -> str:
+        """Show the parameters that differ from the defaults."""
+        defaults = inspect.signature(type(self)).parameters
+        texts = {k: repr(v) for k, v in self.get_params().items()}
+        changed = [f"{k}={text}" for k, text in texts.items() if text != repr(defaults[k].default)]
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        """Tell whether there is a model."""
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        """Describe the estimator to scikit-learn."""
+        from sklearn import utils
+
+        regressor = self._estimator_type == "regressor"
+        return utils.Tags(
+            estimator_type=self._estimator_type,
+            target_tags=utils.TargetTags(required=True, multi_output=regressor),
+            transformer_tags=utils.TransformerTags(),
+            regressor_tags=utils.RegressorTags() if regressor else None,
+            classifier_tags=None if regressor else utils.ClassifierTags(),
+        )
+
+
+class ProjectionPursuitRegressor(PursuitEstimator):
+    """Projection pursuit regression: y is a sum of smooth curves along learned directions.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        The number of terms.
+    smooth_span : float in (0, 1] or "auto"
+        Larger is smoother; see ``smooth``.
+    smooth_mode : {"spline", "rbf", "local_linear", "supersmoother"}
+        The smoother.
+    max_iter : int
+        The most iterations for each number of terms.
+    tol : float
+        The relative gain below which an iteration, or one more term, is not worth having.
+    verbose : bool
+        Print a line for each number of terms tried.
+
+    Attributes
+    ----------
+    proj_dirs_ : ndarray, shape (n_components_, n_features_in_)
+        Unit directions over the standardised features ``(X - mean_) / scale_``. The strongest
+        term is first, and the largest weight of each is positive.
+    terms_ : list of Term
+        Each term's direction, curve and loading.
+    intercept_, feature_importances_, n_components_, n_iter_, converged_
+        See the README.
+    """
+
+    _estimator_type = "regressor"
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        smooth_span: float | str = "auto",
+        smooth_mode: str = "spline",
+        max_iter: int = 50,
+        tol: float = 0.005,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.smooth_span = smooth_span
+        self.smooth_mode = smooth_mode
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+
+    def fit(self: Self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to X (n, p) and y (n,) or (n, q). A weight of 2 equals the row given twice."""
+        settings, names, X = self._settings(SquaredLoss()), feature_names(X), as_features(X)
+        y, w = as_targets(y, len(X)), sm.as_weights("sample_weight", sample_weight, len(X))
+        X, Y, w, copies = sm.merge_rows(X, y.reshape(len(y), -1), w)
+        w, size = sm.effective_weights(w, copies)
+        Y, mean, deviation = sm.standardise(Y, w)
+        deviation = deviation * Y.any(axis=0)  # a constant output stays constant
+        fitted = fit_model(X, Y, w, size, settings, lambda v: deviation * v)
+        pursuit = fitted.pursuit._replace(intercept=mean + fitted.pursuit.intercept)
+        return self._install(fitted._replace(pursuit=pursuit, flat=y.ndim == 1, names=names))
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict y, in the shape that ``fit`` was given."""
+        return self._output(X)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Find R², averaged over the outputs."""
+        F = self._model().pursuit(self._standardised(X))
+        R, w = self._residuals(y, F), sm.as_weights("sample_weight", sample_weight, F.shape[1])
+        Y, _, deviation = sm.standardise(as_targets(y, len(w)).reshape(len(w), -1), w)
+        unexplained = (R / deviation[:, None]) ** 2 @ w / np.where(Y.any(axis=0), w @ Y**2, 1)
+        return float(np.mean(np.where(Y.any(axis=0), 1 - unexplained, ~R.any(axis=1))))
+
+    def _residuals(self, y: Any, F: Array) -> Array:
+        Y = as_targets(y, F.shape[1]).reshape(F.shape[1], -1).T
+        require(len(Y) == len(F), f"y has {len(Y)} outputs, but the model has {len(F)}.")
+        return Y - F
+
+
+def demo() -> None:
+    """Fit simulated data, and print the directions found beside the true ones."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 5))
+    truth = np.array([[0.8, 0.6, 0, 0, 0], [0, 0, 0.8, -0.6, 0]])
+    y = (X @ truth[0]) ** 2 + np.sin(2 * X @ truth[1]) + 0.2 * rng.normal(size=2000)
+    model = ProjectionPursuitRegressor().fit(X[:1000], y[:1000])
+    print("y = (a·x)² + sin(2 b·x) + noise, fitted on 1,000 rows\n")
+    print(model.summary(), end="\n\n")
+    for true, found in zip(truth, unit(model.proj_dirs_ / model.scale_), strict=False):
+        print("true ", *(f"{v:+.2f}" for v in true), "  found", *(f"{v:+.2f}" for v in found))
+    error = np.mean((y[1000:] - model.predict(X[1000:])) ** 2)
+    print(f"\nheld-out mean squared error {error:.3f}; the noise alone gives 0.040")
+
+
+if __name__ == "__main__":
+    demo()
