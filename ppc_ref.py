@@ -25,6 +25,7 @@ else:
 
 __all__ = ["ProjectionPursuitClassifier", "logistic_ascent", "logistic_fit", "perceptron"]
 
+FEW_CLASSES = 20  # more than these, with under two rows each, are identifiers and not classes
 MAX_CLASSES = 1000  # each row holds a probability for every class
 PERCEPTRON_STEPS, LEAST_EPOCHS = 300_000, 10  # by default: it gives up within seconds
 CELLS_PER_STEP = 5000  # of X take about as long as the overhead of one step
@@ -63,7 +64,7 @@ def encode(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """List the classes in order, and number each row's class."""
     classes, codes = np.unique(labels, return_inverse=True)
     require(len(classes) > 1, "y has only 1 class with positive weight; at least 2 are needed.")
-    q, most = len(classes), min(MAX_CLASSES, max(len(labels) // 2, pr.MAX_TERMS))
+    q, most = len(classes), min(MAX_CLASSES, max(len(labels) // 2, FEW_CLASSES))
     require(q <= most, f"y has {q} classes; the limit for {len(labels)} rows is {most}.")
     return classes, codes
 

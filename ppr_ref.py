@@ -42,6 +42,7 @@ __all__ = [
 __version__ = "1.0.0"
 
 EPSILON = float(np.finfo(float).eps)
+BLOCK_ROWS = 2500  # handled at a time, so that memory does not grow with the rows
 MAX_CELLS = 10**9  # of an array that a small input can ask for: 8 GB
 MAX_UNKNOWNS = 10_000  # in one linear system: 800 MB a matrix
 
@@ -51,9 +52,9 @@ def sklearn_class(name: str, otherwise: type[Any]) -> Any:
     return getattr(sys.modules.get("sklearn.exceptions"), name, otherwise)
 
 
-def warn_unconverged(message: str) -> None:
-    """Warn that an iteration ended early."""
-    warnings.warn(message, sklearn_class("ConvergenceWarning", UserWarning), stacklevel=3)
+def warn_unconverged(message: str, depth: int = 1) -> None:
+    """Warn that an iteration ended early, at the line that called `depth` functions up."""
+    warnings.warn(message, sklearn_class("ConvergenceWarning", UserWarning), stacklevel=2 + depth)
 
 
 def as_features(X: ArrayLike) -> Array:
@@ -71,6 +72,11 @@ def as_targets(y: ArrayLike, n: int, ndim: tuple[int, ...] = (1, 2)) -> Array:
     return y
 
 
+def row_blocks(n: int, size: int) -> list[slice]:
+    """Cut n rows into blocks of a given size."""
+    return [slice(first, first + size) for first in range(0, n, size)]
+
+
 # Gradients
 
 DIFFERENCE_STEPS = EPSILON ** (1 / 3) * 10.0 ** np.arange(5)  # the first balances the two errors
@@ -83,7 +89,9 @@ def central_differences(f: Callable[[Array], Any], x: Array, step: float) -> tup
         up, down = x.copy(), x.copy()
         up[j] += step * np.maximum(abs(x[j]), 1)
         down[j] -= step * np.maximum(abs(x[j]), 1)
-        above, below = sm.as_numbers("f(x)", [f(up), f(down)], (1,))
+        above, below = f(up), f(down)
+        valid = np.ndim(above) == 0 and np.isfinite([above, below]).all()
+        require(valid, f"f must give one finite number near x; it fails with entry {j} moved.")
         gradient[j] = (above - below) / (up[j] - down[j])  # eq:central-difference
         rounding[j] = EPSILON * (abs(above) + abs(below)) / (up[j] - down[j])
     return gradient, rounding.max()
@@ -128,8 +136,8 @@ def ascend(
     project: Callable[[Array], Array] = np.asarray,
 ) -> Iterator[Array]:
     """Climb through n rows once, in order, and yield the point after each batch."""
-    for first in range(0, n, batch_size or n):
-        x = project(x + step * gradient(x, slice(first, first + (batch_size or n))))  # eq:ascent
+    for rows in row_blocks(n, batch_size or n):
+        x = project(x + step * gradient(x, rows))  # eq:ascent
         yield x
 
 
@@ -178,9 +186,7 @@ def leading_direction(X: Array, found: Array, batch_size: int | None) -> Array:
         change, a = np.abs(moved - a).max(), moved
         if change <= (ROUNDING if whole else MINI_BATCH_TOL):
             return a
-    warn_unconverged(
-        f"Direction {len(found) + 1} did not converge: two variances are nearly equal."
-    )
+    warn_unconverged(f"Direction {len(found) + 1} did not converge: variances are too close.", 2)
     return a
 
 
@@ -251,7 +257,9 @@ class LinearModel(NamedTuple):
 def least_squares(X: Array, Y: Array, ridge: float = 0.0) -> Array:
     """Minimise |Y - X b|² + ridge |b|², taking the shortest b if there are many."""
     p = X.shape[1]
-    R: Any = np.linalg.qr(np.hstack([X, Y]), mode="r")[:p]
+    R: Any = np.zeros((0, p + Y.shape[1]))
+    for rows in row_blocks(len(X), BLOCK_ROWS + p):
+        R = np.linalg.qr(np.vstack([R, np.hstack([X[rows], Y[rows]])]), mode="r")[:p]
     U, s, Vt = np.linalg.svd(R[:, :p], full_matrices=False)
     floor = 0 if ridge else EPSILON * max(X.shape) * s[0]
     return Vt.T @ ((s > floor) * s / (s**2 + ridge + TINY) * (R[:, p:].T @ U)).T  # eq:least-squares
@@ -340,9 +348,9 @@ def linear_fit(
     if not converged:
         warn_unconverged(f"linear_fit did not converge in {MAX_ROUNDS} rounds.")
     intercept = mean - centre @ coef  # eq:intercept
-    return LinearModel(
-        *((coef, intercept) if y.ndim == 2 else (coef[:, 0], intercept[0])), converged
-    )
+    if y.ndim == 1:
+        coef, intercept = coef[:, 0], intercept[0]
+    return LinearModel(coef, intercept, converged)
 
 
 # Curved projections: the model, and where a term starts
@@ -472,10 +480,10 @@ Smoother = Callable[[Array, Array, Array], Curve]  # from z, y and weights
 def direction_step(table: Table, residual: Array, term: Term, damping: Array) -> Array:
     """Find the Gauss-Newton change of one term's direction, with its curve held fixed."""
     root = np.sqrt(table.w)
-    jacobian = term.curve.slope(term.direction @ table.X) * table.X  # (p, n)  eq:jacobian
-    design = np.vstack([(jacobian * root).T, np.diag(np.sqrt(damping))])
+    jacobian = term.curve.slope(term.direction @ table.X) * root * table.X  # (p, n)  eq:jacobian
+    jacobian = np.vstack([jacobian.T, np.diag(np.sqrt(damping))])
     target = np.concatenate([residual * root, 0 * damping])
-    return least_squares(design, target[:, None])[:, 0]  # eq:direction-step
+    return least_squares(jacobian, target[:, None])[:, 0]  # eq:direction-step
 
 
 def improve_term(table: Table, r: Array, term: Term, smoother: Smoother, damping: Array) -> Term:
@@ -575,15 +583,14 @@ def friedman_stuetzle(
 
 # The joint fit
 
-BLOCK_ROWS = 2500  # summed at a time, so that memory does not grow with the rows
-MIN_GRID, MAX_GRID = 13, 24  # intervals of a term's curve: a step costs their square
+MIN_GRID, MAX_GRID = 12, 24  # intervals of a term's curve: a step costs their square
 GRID_RATE = 1.75  # intervals per fourth root of the size, between those limits
 TERM_DF = 2.0  # charged for choosing the start of each term after the first
 MAX_EXPONENT = 200.0  # of a score or an odds: decisive, and far from overflow
 STIFFER = 1.5  # than the evidence asks, since a direction is chosen to make its curve look good
 FREEDOM, DOUBT_POWER = 2.0, 4  # charge a direction twice on pure noise, and little on a clear fit
 INCLUSION = 2 / 3  # chance that a feature enters a term: users bring features that they trust
-LEAST_PRECISION = 0.2  # per unit of noise, in regression: a curve rarely spans over 2 deviations
+LEAST_PRECISION = 0.3  # per unit of noise, in regression: a curve rarely spans over 2 deviations
 MAX_PRECISION = 1e4  # per observation: holds a coefficient at 0, yet lets it come back
 START_STIFFNESS = 0.1  # of a new curve: low, so that it can find a wavy shape
 START_SLACK = 0.05  # a first solve may raise the loss by this much, since its grids are new
@@ -591,11 +598,11 @@ PATIENCE = 2  # sizes, or steps, without a gain before giving up: some only pay 
 WIDE_PATIENCE = 4  # more steps when features are as many as rows, where ridges settle slowly
 MAX_TERMS = 20  # that the automatic size tries; more cannot be read, and a step costs K²
 MOST_USED = 0.5  # of the data's degrees of freedom: past it, no score can tell fit from luck
-SEARCH_ROWS = (2000, 16_000)  # samples for the search: strong terms show in the first
+SEARCH_ROWS = (2000, 10_000)  # samples for the search: strong terms show in the first
 LENGTH_WEIGHT = 1e-5  # of a row's squared length beside y, in the order: it only breaks ties
 ROWS_PER_FEATURE = 50  # least in a sample: enough to find a direction
 CURVE_MARGIN = 0.1  # of its range, by which a joint curve goes on straight past the data
-FEWEST_FEATURES = 50  # screening never keeps fewer: so few cost no time
+FEWEST_FEATURES, MOST_FEATURES = 50, 500  # that screening keeps: a step costs their cube
 
 
 class SquaredLoss:
@@ -697,49 +704,49 @@ class Fit(NamedTuple):
     deviance: float
     gram: Array  # (K, d, K, d)
     gradient: Array  # (K, d)
-    loading_gram: Array  # (q, K + 1, K + 1), or 0 for one free output
-    loading_gradient: Array  # (q, K + 1), or 0
+    loading_gram: Array  # (q, K + 1, K + 1); zero if only one output is free
+    loading_gradient: Array  # (q, K + 1)
 
 
 class Design:
-    """The shapes of all curves at the projections on given directions, by blocks of rows."""
+    """The terms' designs on given directions, built for one block of rows at a time."""
 
     def __init__(self, problem: Problem, A: Array) -> None:
-        (X, _, w, _), self.T = problem.table, problem.shapes
+        (X, _, w, _), self.T, m = problem.table, problem.shapes, len(problem.shapes)
         self.u, self.root = A @ X, np.sqrt(w)
         low, length = sm.knot_range(self.u)
-        self.density = ((len(self.T) - 3) / length)[:, None]  # intervals per unit of projection
+        self.density = ((m - 3) / length)[:, None]  # intervals per unit of projection
         self.u -= low[:, None]
         self.u *= self.density  # (K, n)  eq:grid-position
-        self.blocks = [slice(first, first + BLOCK_ROWS) for first in range(0, len(w), BLOCK_ROWS)]
-        self.d, self.held = len(self.T) + len(X), slice(0)
-        self.memory = np.empty(len(A) * (len(self.T) + self.d) * min(len(w), BLOCK_ROWS))
+        self.blocks = row_blocks(len(w), BLOCK_ROWS)
+        # All blocks use the same memory, since asking for more costs as much as filling it.
+        cells = len(A) * min(len(w), BLOCK_ROWS)
+        memory = np.empty(cells * (2 * m + len(X)))
+        self.splines, self.designs = memory[: cells * m], memory[cells * m :]
+        self.d = m + len(X)
+        self.last: tuple[slice, Any] = slice(0), None
 
-    def block(self, rows: slice) -> Any:
-        """Fill the first m of each term's d rows, shape (K, d, n). The last block is kept."""
-        if rows != self.held:
-            (K, n), m, self.held = self.u[:, rows].shape, len(self.T), rows
-            splines, self.bumps = self.memory[: K * m * n], sm.bumps(self.u[:, rows], m - 3)
-            self.D = self.memory[-K * self.d * n :].reshape(K, -1, n)
-            self.index = self.bumps.first + m * np.arange(K)[:, None] + np.arange(4)[:, None, None]
+    def block(self, rows: slice) -> tuple[Array, Array, Any]:
+        """Build D (K, d, n) with its first m rows filled; add the B-splines' slopes and numbers."""
+        if rows != self.last[0]:
+            (K, n), m = self.u[:, rows].shape, len(self.T)
+            b = sm.bumps(self.u[:, rows], m - 3)
+            numbers = b.first + m * np.arange(K)[:, None] + np.arange(4)[:, None, None]  # (4, K, n)
+            splines, D = self.splines[: K * m * n], self.designs[: K * self.d * n].reshape(K, -1, n)
             splines[:] = 0
-            splines[self.index * n + np.arange(n)] = self.bumps.values * self.root[rows]
-            np.matmul(self.T.T, splines.reshape(K, m, n), out=self.D[:, :m])  # eq:curve-design
-        return self.D
-
-    def slopes(self, coef: Array) -> Array:
-        """Differentiate the curves with these coefficients on the last block, shape (K, n)."""
-        near = (coef @ self.T.T).take(self.index)
-        return (near * self.bumps.slopes).sum(axis=0) * self.density
+            splines[numbers * n + np.arange(n)] = b.values * self.root[rows]
+            np.matmul(self.T.T, splines.reshape(K, m, n), out=D[:, :m])  # eq:curve-design
+            self.last = rows, (D, b.slopes, numbers)
+        return self.last[1]
 
 
 def solve_curves(problem: Problem, design: Design, guess: Guess, before: Array, t: float) -> Array:
     """Solve for all curves' coefficients (K, m), by a Newton step of size t from an output."""
-    loss, V, (K, m) = problem.settings.loss, guess.loadings, (len(design.u), len(design.T))
+    loss, V, K, m = problem.settings.loss, guess.loadings, len(design.u), len(design.T)
     matrix = np.diag(guess.precision[:, :m].ravel() + JITTER * problem.table.size)
     target = np.zeros((K, m, 1))
     for rows in design.blocks:
-        B, F, Y = design.block(rows)[:, :m], before[:, rows], problem.table.Y[:, rows]
+        B, F, Y = design.block(rows)[0][:, :m], before[:, rows], problem.table.Y[:, rows]
         pull = loss.curvature(F, F - guess.intercept[:, None]) / t + Y - loss.mean(F)
         matrix += loss.gram(B, V, F).reshape(K * m, K * m) / t
         target += B @ (V @ pull * design.root[rows])[:, :, None]
@@ -759,21 +766,24 @@ def expand(problem: Problem, guess: Guess, before: Array, t: float) -> Fit:
     (X, Y, w, _), loss, V = problem.table, problem.settings.loss, guess.loadings
     design, m = Design(problem, guess.directions), len(problem.shapes)
     coef = solve_curves(problem, design, guess, before, t)
-    after = np.empty(Y.shape)
-    sums: list[Any] = [0.0] * 5
-    for rows in reversed(design.blocks):  # from the block that is still held
-        D, root = design.block(rows), design.root[rows]
-        slopes = design.slopes(coef) * root
-        np.multiply(slopes[:, None], X[:, rows], out=D[:, m:])  # eq:joint-design
+    theta, after = np.concatenate([coef, guess.directions], axis=1), np.empty(Y.shape)
+    (K, d), q = theta.shape, len(Y)
+    deviance, gram, gradient = 0.0, np.zeros((K, d, K, d)), np.zeros((K, d))
+    Q, h = np.zeros((q, K + 1, K + 1)), np.zeros((q, K + 1))
+    for rows in reversed(design.blocks):  # the last block is still built
+        (D, bump_slopes, numbers), root = design.block(rows), design.root[rows]
+        slopes = ((coef @ design.T.T).take(numbers) * bump_slopes).sum(axis=0) * design.density
+        np.multiply((slopes * root)[:, None], X[:, rows], out=D[:, m:])  # eq:joint-design
         g = (coef[:, None] @ D[:, :m])[:, 0] / root
         F = after[:, rows] = guess.intercept[:, None] + V.T @ g
         R = (Y[:, rows] - loss.mean(F)) * root
-        gradient = (D @ (V @ R)[:, :, None])[:, :, 0]  # eq:joint-gradient
-        parts = [loss.deviance(Y[:, rows], F, w[rows]), loss.gram(D, V, F), gradient, 0.0, 0.0]
+        deviance += loss.deviance(Y[:, rows], F, w[rows])
+        gram += loss.gram(D, V, F)
+        gradient += (D @ (V @ R)[:, :, None])[:, :, 0]  # eq:joint-gradient
         if loss.free_outputs(F) > 1:
-            parts[3:] = loading_system(g, loss.variance(F) * w[rows], R * root)
-        sums = [total + part for total, part in zip(sums, parts, strict=True)]
-    return Fit(guess, np.concatenate([coef, guess.directions], axis=1), after, *sums)
+            Q_block, h_block = loading_system(g, loss.variance(F) * w[rows], R * root)
+            Q, h = Q + Q_block, h + h_block
+    return Fit(guess, theta, after, deviance, gram, gradient, Q, h)
 
 
 def objective(fit: Fit, precision: Array) -> float:
@@ -786,7 +796,8 @@ def constrained_matrix(problem: Problem, fit: Fit, precision: Array) -> Array:
     (K, d), m, size = fit.theta.shape, len(problem.shapes), problem.table.size
     H = np.zeros((K * d + K, K * d + K))
     H[:-K, :-K] = fit.gram.reshape(K * d, K * d)
-    H.ravel()[:: len(H) + 1][:-K] += precision.ravel() + JITTER * size  # the diagonal
+    diagonal = np.arange(K * d)
+    H[diagonal, diagonal] += precision.ravel() + JITTER * size
     for k, normal in enumerate(fit.guess.directions @ problem.metric.covariance):
         weights = slice(k * d + m, k * d + d)
         H[K * d + k, weights] = H[weights, K * d + k] = size * normal  # eq:constraint
@@ -797,7 +808,7 @@ class Review(NamedTuple):
     """How much of the data a fit has used up."""
 
     df: Array  # (K, d) of each coefficient and direction weight
-    used: float  # all degrees of freedom, per free number in Y
+    spent: float  # all degrees of freedom, per free number in Y
     noise: float
     score: float
 
@@ -821,8 +832,10 @@ def learned_stiffness(coef: Array, df: Array, T: Array, noise: float, doubt: flo
     steepness = coef**2 * ((T[1:] - T[:-1]) ** 2).sum(axis=0)
     share = steepness / (steepness.sum(axis=1, keepdims=True) + TINY)
     freed = share * df[:, m:].sum(axis=1, keepdims=True)  # a steep curve frees its direction
-    used = np.add.reduceat(STIFFER * df[:, :m] + FREEDOM * doubt**DOUBT_POWER * freed, [1, 2], 1)
-    return noise * used / (np.add.reduceat(coef**2, [1, 2], axis=1) + JITTER**2)  # eq:stiffness
+    charged = STIFFER * df[:, :m] + FREEDOM * doubt**DOUBT_POWER * freed
+    groups = [1, 2]  # reduceat sums the columns from 1 to 2 (the line), and from 2 on (the bends)
+    squares = np.add.reduceat(coef**2, groups, axis=1) + JITTER**2
+    return noise * np.add.reduceat(charged, groups, axis=1) / squares  # eq:stiffness
 
 
 def learned_ridge(A: Array, df: Array, ridge: Array, noise: float, inclusion: float) -> Array:
@@ -834,8 +847,8 @@ def learned_ridge(A: Array, df: Array, ridge: Array, noise: float, inclusion: fl
     odds = np.exp(np.minimum(evidence, MAX_EXPONENT))  # eq:inclusion-odds
     alone = inclusion * odds / (inclusion * odds + 1 - inclusion)
     prior = (alone.sum(axis=0) - alone + inclusion) / len(A)  # eq:shared-inclusion
-    kept = kept * prior * odds / (prior * odds + 1 - prior)
-    return noise * (1 - kept) / (kept * variance)  # eq:ridge
+    against = (1 - prior) / (prior * odds)
+    return noise * ((1 + against) / slab + against / variance)  # eq:ridge
 
 
 def precisions(problem: Problem, stiffness: Array, ridge: Array, noise: float) -> Array:
@@ -858,11 +871,12 @@ class Step(NamedTuple):
 def joint_step(problem: Problem, fit: Fit, seen: Review) -> Step:
     """Update the penalties, and find the Gauss-Newton step of all directions and loadings."""
     (K, d), m, q = fit.theta.shape, len(problem.shapes), len(fit.F)
-    doubt, inclusion = min(seen.score / problem.null_score, 1), INCLUSION * problem.screened
+    doubt, inclusion = min(seen.score / problem.null_score, 1), INCLUSION * problem.screened**2
     stiffness = learned_stiffness(fit.theta[:, :m], seen.df, problem.shapes, seen.noise, doubt)
     A, df, ridge = (v[:, m:] for v in (fit.theta, seen.df, fit.guess.precision))
-    pace = problem.table.size / (problem.table.size + d - m)
-    ridge = ridge * (learned_ridge(A, df, ridge, seen.noise, inclusion) / ridge) ** pace  # eq:pace
+    crowding = (d - m) * (1 - math.log(problem.screened)) / problem.table.size
+    goal = learned_ridge(A, df, ridge, seen.noise, inclusion)
+    ridge = ridge * (goal / ridge) ** (1 / (1 + crowding))  # eq:pace
     precision = precisions(problem, stiffness, ridge, seen.noise)
 
     pull = np.concatenate([(fit.gradient - precision * fit.theta).ravel(), np.zeros(K)])
@@ -951,7 +965,7 @@ def grow(
     problem: Problem, guess: Guess, F: Array, fewest: int, most: int, scores: dict[int, float]
 ) -> Result:
     """Refine a guess, add terms while they pay, and return the best size; note each score."""
-    kept: list[Result] = []
+    best: Any = None
     misses = 0
     for K in itertools.count(len(guess.directions)):
         passing = fewest > K  # then the next size refines these terms anyway
@@ -959,20 +973,20 @@ def grow(
         scores[K] = result.seen.score / problem.null_score
         if problem.settings.verbose:
             print(f"{len(problem.table.w)} rows, terms: {K}, score: {scores[K]:.4g}", flush=True)
-        if fewest >= K or not kept or pays(problem, kept[0], result):
-            kept, misses = [result], 0
+        if fewest >= K or best is None or pays(problem, best, result):
+            best, misses = result, 0
         else:
             misses += 1
         if most <= K or misses == PATIENCE:
             break
         guess, F = with_new_term(problem, result.fit), result.fit.F
-    return kept[0]
+    return best
 
 
 def pays(problem: Problem, best: Result, larger: Result) -> bool:
     """Tell whether a larger fit is worth its further terms."""
     gains = improves(problem, best.seen.score, larger.seen.score, len(larger.fit.theta) - 1)
-    return gains and larger.seen.used <= MOST_USED  # eq:keep-term
+    return gains and larger.seen.spent <= MOST_USED  # eq:keep-term
 
 
 def search_tables(table: Table) -> list[Table]:
@@ -981,7 +995,8 @@ def search_tables(table: Table) -> list[Table]:
     if 2 * min(counts) >= len(table.w):
         return [table]
     by_y = np.sqrt(np.arange(len(table.Y)) + 1) @ table.Y
-    order = np.argsort(by_y + LENGTH_WEIGHT * np.einsum("ij,ij->j", table.X, table.X))
+    lengths = np.einsum("ij,ij->j", table.X, table.X)
+    order = np.argsort(by_y + LENGTH_WEIGHT * lengths, kind="stable")
     total, samples = np.cumsum(table.w[order]), []
     for count in sorted(count for count in counts if 2 * count < len(table.w)):
         marks = (np.arange(count) + 1 / np.pi) * (total[-1] / count)  # eq:sample
@@ -1037,7 +1052,8 @@ def joint_fit(stages: list[Problem], most: int, scores: dict[int, float]) -> Res
     last_search = min(len(stages), len(SEARCH_ROWS)) - 1
     for i, stage in enumerate(stages):
         forced = i == last_search and not isinstance(settings.n_components, str)
-        result = grow(stage, guess, F, most * forced, most * (i <= last_search), scores)
+        sizes = most if forced else 0, most if i <= last_search else 0
+        result = grow(stage, guess, F, *sizes, scores)
         if stage is not stages[-1]:
             guess, F = result.fit.guess, as_pursuit(stage, result)(stages[i + 1].table.X)
     return result
@@ -1072,6 +1088,7 @@ def screen(table: Table) -> tuple[Any, float]:
     most = max(len(table.w), FEWEST_FEATURES)
     if len(varying) <= most:
         return (varying if 0 < len(varying) < len(table.X) else slice(None)), 1.0
+    most = min(most, MOST_FEATURES)
     strength = ((table.X[varying] @ (table.w * table.Y).T) ** 2).sum(axis=1)  # eq:screen
     return np.sort(varying[np.argsort(-strength, kind="stable")[:most]]), most / len(varying)
 
@@ -1146,7 +1163,7 @@ def fit_model(
     table = Table(X.T, np.ascontiguousarray(Y.T), w, size)
     fit, scores = pursue(table, settings)
     if not fit.converged:
-        warn_unconverged(f"The fit did not converge in max_iter={settings.max_iter} iterations.")
+        warn_unconverged(f"The fit did not converge in max_iter={settings.max_iter} iterations.", 2)
     return Fitted(low, high, centre, scale, *presented(table, fit, readout), scores)
 
 
@@ -1162,12 +1179,6 @@ def strongest(weights: Array, names: Any, prefix: str, most: int) -> list[tuple[
     texts = [f"{prefix}{j}" if names is None else str(names[j]) for j in order]
     texts = ["".join(c if c.isprintable() else repr(c)[1:-1] for c in text) for text in texts]
     return list(zip(texts, weights[order], strict=True))
-
-
-def listed(weights: Array, names: Any, prefix: str) -> str:
-    """Write the largest weights and their names on one line."""
-    pairs = strongest(weights, names, prefix, SHOWN_FEATURES)
-    return "  ".join(f"{weight:+.2f} {name}" for name, weight in pairs if round(weight, 2))
 
 
 def draw_term(bars: Any, panel: Any, term: Term, names: Any, Z: Array, R: Array) -> None:
@@ -1314,18 +1325,27 @@ class PursuitEstimator:
         return self.fit(X, y, sample_weight).transform(X)
 
     def summary(self) -> str:
-        """Describe each term, the score of each size tried, and whether the fit converged."""
+        """Describe each term, the score of each size tried, and whether the fit converged.
+
+        A term's share is its part of the terms' summed variances. On a large table, each size is
+        scored on the largest sample that it was tried on.
+        """
         model = self._model()
         lines = [repr(self), "term  share    df  main features, weighted on the standardised scale"]
         for k, (a, curve, v) in enumerate(self.terms_):
-            features = listed(a, model.names, "x")
+            main = strongest(a, model.names, "x", SHOWN_FEATURES)
+            features = "  ".join(f"{x:+.2f} {name}" for name, x in main if round(x, 2))
             lines.append(f"{k + 1:4}  {model.shares[k]:5.0%}  {curve.df:4.1f}  {features}")
             if not model.flat:
-                lines.append(f"{'loadings':>17}  {listed(v, model.classes, 'y')}")
+                main = strongest(v, model.classes, "y", SHOWN_FEATURES)
+                loadings = "  ".join(f"{loading:+.3g} {name}" for name, loading in main)
+                lines.append(f"{'loadings':>17}  {loadings}")
         tried = ", ".join(f"{K}: {score:.4g}" for K, score in sorted(model.scores.items()))
         lines.append(f"score by number of terms (a constant scores 1): {tried}")
         outcome = "converged" if self.converged_ else "did not converge"
         lines.append(f"terms kept: {self.n_components_}; {outcome}; iterations: {self.n_iter_}")
+        if model.scores.get(self.n_components_, 0) >= 1:
+            lines.append("The terms are no better than a constant, and were shrunk towards it.")
         return "\n".join(lines)
 
     def plot(self, X: ArrayLike, y: ArrayLike) -> Any:
@@ -1371,6 +1391,7 @@ class PursuitEstimator:
     def from_dict(cls: type[Self], saved: dict[str, Any]) -> Self:
         """Load a model that ``to_dict`` saved."""
         try:
+            require(isinstance(saved, dict), "it is not a dict; parse JSON text with json.loads")
             known = f"this version reads format {FORMAT}; a newer format needs a newer ppr-ref"
             require(saved["format"] == FORMAT, f"it has format {saved['format']!r}, but {known}")
             require(saved["kind"] == cls._estimator_type, f"it holds a {saved['kind']}")

@@ -32,7 +32,7 @@ MAX_SIZE = 1e9  # more copies than this add no usable evidence, only rounding er
 LEAST_VARIANCE = 0.01  # of the unweighted one: or light rows could lie any distance out
 WILD_SHARE = 0.05  # only this share of a column, at either end, can be wild
 WILD_GAP = 4.0  # a gap of 4 times the range before it is rare even in log-normal data
-TREND = 2.0  # far values are real if clipping them multiplies the line's error by this
+TREND = 25.0  # far values are real if clipping them costs a line this many noise variances
 FENCE_MARGIN = 0.5  # ranges from the data to a fence: new rows of the same kind stay inside
 CORE = 4.0  # standard deviations that the knots cover; rows beyond are too few to bend a curve
 LEAST_GRID = 0.25  # standard deviations: a sample's projections can all be equal
@@ -44,7 +44,8 @@ GCV_COST = 1.4  # per degree of freedom; at 1, GCV now and then picks a curve th
 PENALTIES = np.logspace(4, -12, 161)  # per unit weight: from a straight line to no smoothing
 END_DF = 0.75  # that the two ends add to a local line's degrees of freedom, as measured
 GAP_GUARD = 0.01  # of the penalty for evenly spread z, at least: or gaps in z would swing wildly
-MAX_KNOTS = 255  # of a window smoother; odd, so that groups of ranks are symmetric
+MAX_KNOTS = 256  # of a window smoother, whose work is their square
+LEAST_WEIGHT = 1e-9  # of the greatest, in a window smoother: no window may be without weight
 TIE_GAP = 1e-9  # standardised values this close are tied
 LOCAL_SPANS = 0.7 ** np.arange(12)  # tried by the local line: all of the data down to 2%
 TWEETER, MIDRANGE, WOOFER = 0.05, 0.2, 0.5  # the supersmoother's three spans (Friedman's)
@@ -176,8 +177,9 @@ def is_discrete(X: Array, Y: Array) -> bool:
     for column in X.T:
         gaps = np.diff(np.unique(column))
         even = len(gaps) < FEW and np.allclose(gaps, gaps[:1], rtol=EVEN, atol=0)
+        coded = (even or len(gaps) < most) if y_recurs else len(gaps) < 2
         cells *= len(gaps) + 1
-        if cells > most_cells or not (even or len(gaps) < most):
+        if cells > most_cells or not coded:
             return False
     return True
 
@@ -194,8 +196,8 @@ def merge_rows(X: Array, Y: Array, w: Array) -> tuple[Array, Array, Array, Array
         X, Y, w = X[w > 0], Y[w > 0], w[w > 0]
     order, starts = distinct_rows(np.hstack([X, Y]))
     X, Y = X[order[starts]], Y[order[starts]]
-    counts = w if (w == np.round(w)).all() else np.ones(len(w))
-    copies = np.add.reduceat(np.minimum(counts, MAX_SIZE)[order], starts)
+    counts = np.where(w == np.round(w), np.minimum(w, MAX_SIZE), 1)
+    copies = np.add.reduceat(counts[order], starts)
     if copies.max() > 1 and not is_discrete(X, Y):
         copies = np.ones(len(X))
     w = np.maximum(np.ldexp(w, -np.frexp(w.max())[1]), ROUNDING)  # exact, and no sum overflows
@@ -256,8 +258,10 @@ def fences(X: Array, Y: Array, w: Array) -> tuple[Array, Array]:
     ends = [(c[0], c[-1], -tame_top(-c[::-1]), tame_top(c)) for c in columns]
     least, most, low, high = np.transpose(ends)
     wild = (low > least) | (high < most)
-    if wild.any() and TREND * line_error(X, Y, w) < line_error(np.clip(X, low, high), Y, w):
-        low, high = least, most  # the far values lie on the trend, so they are real
+    if wild.any():
+        free, clipped = line_error(X, Y, w), line_error(np.clip(X, low, high), Y, w)
+        if clipped - free > TREND * free / w.sum() + ROUNDING * w.sum():  # eq:trend
+            low, high = least, most
     margin = FENCE_MARGIN * (high - low)
     return low - margin * (low == least), high + margin * (high == most)  # eq:fences
 
@@ -442,8 +446,8 @@ def knot_groups(z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
     order = np.argsort(z)
     z, y, w = z[order], y[order], w[order]
     starts = np.flatnonzero(np.diff(z, prepend=-np.inf) > TIE_GAP)
-    if len(starts) > MAX_KNOTS + 1:
-        inner = np.rint(np.linspace(1, len(starts) - 1, MAX_KNOTS - 1)).astype(np.intp)
+    if len(starts) > MAX_KNOTS:
+        inner = np.rint(np.linspace(1, len(starts) - 1, MAX_KNOTS - 2)).astype(np.intp)
         starts = starts[[0, *inner]]  # eq:groups
     total = np.add.reduceat(w, starts)
     return np.add.reduceat(w * z, starts) / total, np.add.reduceat(w * y, starts) / total, total
@@ -508,7 +512,7 @@ def supersmoother(
 
 def window_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float | str) -> Curve:
     """Fit a local line or the supersmoother."""
-    w = np.maximum(w, TIE_GAP * w.max())  # no window may be without weight
+    w = np.maximum(w, LEAST_WEIGHT * w.max())
     knots, means, totals = knot_groups(z, y, w)
     if mode == "local_linear":
         within = max(w @ y**2 - totals @ means**2, 0)

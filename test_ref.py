@@ -106,6 +106,8 @@ def test_copies_count_only_in_discrete_tables():
     assert size_of(bits[:, :2], bits[:, 2], [1000] * 8) == pytest.approx(8000)
     assert size_of(bits[:, :2], y, [1000] * 8) == pytest.approx(8)
     assert size_of(X[:, :1], bits[:, 0], [1000] * 8) == pytest.approx(8)
+    assert size_of(bits, y, [1000] * 8) == pytest.approx(8000)
+    assert size_of(np.arange(8)[:, None], y, [1000] * 8) == pytest.approx(8)
     assert size_of([*bits] * 5, [*bits[:, 0]] * 5, [0.1] * 40) == pytest.approx(40)
 
 
@@ -137,6 +139,11 @@ def test_fences_clip_a_wild_value_and_leave_real_ones():
     close(fences(39 + 4 * 36 + 1), [-19.5, 39])
     close(fences(-1e6), [0, 58.5])
     close(fences(1e6, 1e6), [-5e5, 1.5e6])
+
+
+def test_a_far_dose_with_a_noisy_effect_is_real():
+    x = rng(0).choice([0, 1, 2, 5, 50], 1000, p=[0.24] * 4 + [0.04])
+    close(sm.smooth(x, 0.06 * x + rng(1).normal(size=1000))([5, 50]), [0.3, 3], 0.15)
 
 
 # Smoothers
@@ -595,7 +602,7 @@ def two_terms(case):
     V = np.ones((2, 1)) if q == 1 else r.normal(size=(2, q))
     V = pr.unit(V - classes * V.mean(axis=1, keepdims=True))
     A = problem.metric.normalised(np.array([[1.5, 1, 0.2], [0.1, -1, 1.2]]))
-    guess = pr.Guess(A, V, r.uniform(0.1, 2, (2, 19)), 0.1 * r.normal(size=q))
+    guess = pr.Guess(A, V, r.uniform(0.1, 2, (2, 18)), 0.1 * r.normal(size=q))
     return problem, pr.expand(problem, guess, np.zeros((q, 90)), 1)
 
 
@@ -604,9 +611,9 @@ def slow_terms(problem, fit, theta):
     X, T = problem.table.X, problem.shapes
     grids = [sm.knot_range(a @ X) for a in fit.guess.directions]
     curves = [
-        sm.spline_curve(T @ t[:16], *g, (-20, 20), 0) for t, g in zip(theta, grids, strict=True)
+        sm.spline_curve(T @ t[:15], *g, (-20, 20), 0) for t, g in zip(theta, grids, strict=True)
     ]
-    return np.array([curve(t[16:] @ X) for curve, t in zip(curves, theta, strict=True)])
+    return np.array([curve(t[15:] @ X) for curve, t in zip(curves, theta, strict=True)])
 
 
 def slow_output(problem, fit, theta):
@@ -640,7 +647,7 @@ def test_the_expansion_matches_numeric_derivatives(case, monkeypatch):
 
     assert pr.check_gradient(deviance, lambda _: -2 * fit.gradient, fit.theta) < 1e-6
     J = slow_jacobian(lambda theta: slow_output(problem, fit, theta), fit.theta)
-    close(fit.gram.reshape(38, 38), np.einsum("i,iau,iab,ibv->uv", w, J, H, J), 1e-6)
+    close(fit.gram.reshape(36, 36), np.einsum("i,iau,iab,ibv->uv", w, J, H, J), 1e-6)
     if len(fit.F) == 3:
         g = np.vstack([slow_terms(problem, fit, fit.theta), np.ones(90)])
         close(fit.loading_gram, np.einsum("i,ijj,ki,li->jkl", w, H, g, g))
@@ -658,18 +665,18 @@ def test_the_curves_minimise_the_damped_expansion(case, t):
     def expansion(coef):
         change = (slow_output(problem, fit, np.hstack([coef, fit.guess.directions])) - old.F / 2).T
         rows = np.einsum("ia,iab,ib->i", change, H, change) / t - 2 * (R * change).sum(axis=1)
-        return problem.table.w @ rows + np.sum(fit.guess.precision[:, :16] * coef**2)
+        return problem.table.w @ rows + np.sum(fit.guess.precision[:, :15] * coef**2)
 
-    close(pr.numeric_gradient(expansion, fit.theta[:, :16]), 0, 1e-5)
+    close(pr.numeric_gradient(expansion, fit.theta[:, :15]), 0, 1e-5)
 
 
 def tangent_inverse(problem, fit, precision):
     """Invert the penalised Gram matrix on the steps that keep each projection's variance."""
-    (X, _, w, _), normals = problem.table, np.zeros((2, 2, 19))
+    (X, _, w, _), normals = problem.table, np.zeros((2, 2, 18))
     for k, a in enumerate(fit.guess.directions):
-        normals[k, k, 16:] = pr.numeric_gradient(lambda a: w @ (a @ X) ** 2, a)
-    free = np.linalg.svd(normals.reshape(2, 38))[2][2:].T
-    matrix = fit.gram.reshape(38, 38) + np.diag(precision.ravel())
+        normals[k, k, 15:] = pr.numeric_gradient(lambda a: w @ (a @ X) ** 2, a)
+    free = np.linalg.svd(normals.reshape(2, 36))[2][2:].T
+    matrix = fit.gram.reshape(36, 36) + np.diag(precision.ravel())
     return free @ np.linalg.inv(free.T @ matrix @ free) @ free.T
 
 
@@ -677,10 +684,10 @@ def tangent_inverse(problem, fit, precision):
 def test_degrees_of_freedom_noise_and_score(case):
     problem, fit = two_terms(case)
     seen, (q, classes) = pr.review(problem._replace(screened=math.exp(-1)), fit), LOSSES[case]
-    df = np.diag(tangent_inverse(problem, fit, fit.guess.precision) @ fit.gram.reshape(38, 38))
+    df = np.diag(tangent_inverse(problem, fit, fit.guess.precision) @ fit.gram.reshape(36, 36))
     close(seen.df.ravel(), df.clip(0, 1), 1e-6)
     total, count = df.sum() + 2 * (q - classes - 1), 90 * (q - classes)
-    close(seen.used, total / count, 1e-6)
+    close(seen.spent, total / count, 1e-6)
     close(seen.noise, 1 if classes else fit.deviance / (count - total), 1e-6)
     gcv = fit.deviance * (count / (count - total)) ** 2
     luck = math.exp(2 * (3 * total + 2) / (count - total))
@@ -727,20 +734,20 @@ def test_the_learned_ridge_gives_the_spike_and_slab_mean():
 
 
 def test_precisions_are_bounded_and_penalise_the_mean_square():
-    problem, c = two_terms("one output")[0], rng(0).normal(size=16)
+    problem, c = two_terms("one output")[0], rng(0).normal(size=15)
     (precision,) = pr.precisions(problem, np.array([[2, 3.0]]), np.array([[0, 4, 1e99]]), 0.5)
-    floor = 0.1 * np.mean((problem.shapes @ c) ** 2)
-    close(precision[:16] @ c**2, 2 * c[1] ** 2 + 3 * c[2:] @ c[2:] + floor)
-    close(precision[16:], [0.1, 4.1, 9e5 + 0.1])
+    floor = 0.15 * np.mean((problem.shapes @ c) ** 2)
+    close(precision[:15] @ c**2, 2 * c[1] ** 2 + 3 * c[2:] @ c[2:] + floor)
+    close(precision[15:], [0.15, 4.15, 9e5 + 0.15])
     (first,) = pr.first_precisions(problem, 1, problem.table.Y / 2)
-    close(first[16:], 3.2 * 0.25)
+    close(first[15:], 3.3 * 0.25)
 
 
 def test_a_ridge_moves_part_of_the_way():
     problem, fit = two_terms("one output")
-    seen, old = pr.review(problem, fit), fit.guess.precision[:, 16:]
-    goal = pr.learned_ridge(fit.theta[:, 16:], seen.df[:, 16:], old, seen.noise, 2 / 3)
-    new = pr.joint_step(problem, fit, seen).precision[:, 16:] - 0.2 * seen.noise
+    seen, old = pr.review(problem, fit), fit.guess.precision[:, 15:]
+    goal = pr.learned_ridge(fit.theta[:, 15:], seen.df[:, 15:], old, seen.noise, 2 / 3)
+    new = pr.joint_step(problem, fit, seen).precision[:, 15:] - 0.3 * seen.noise
     close(np.log(new), (90 * np.log(goal) + 3 * np.log(old)) / 93)
 
 
@@ -751,7 +758,7 @@ def test_the_joint_step_minimises_the_constrained_expansion(case):
     step = pr.joint_step(problem, fit, seen)
     pull = (fit.gradient - step.precision * fit.theta).ravel()
     change, shift = tangent_inverse(problem, fit, step.precision) @ pull, np.zeros((3, len(fit.F)))
-    close(step.turn, change.reshape(2, 19)[:, 16:], 1e-6)
+    close(step.turn, change.reshape(2, 18)[:, 15:], 1e-6)
     if len(fit.F) == 3:
         pairs = zip(fit.loading_gram, fit.loading_gradient, strict=True)
         shift = np.transpose([np.linalg.inv(Q + 3 * seen.noise * np.eye(3)) @ h for Q, h in pairs])
@@ -775,7 +782,7 @@ def test_what_counts_as_a_gain():
 
     def result(score, used=0.1, K=4):
         return pr.Result(
-            fit._replace(theta=np.zeros((K, 19))), pr.Review(0, used, 1, score), 1, True
+            fit._replace(theta=np.zeros((K, 18))), pr.Review(0, used, 1, score), 1, True
         )
 
     assert pr.pays(problem, result(10.16), result(10))
@@ -790,7 +797,7 @@ def test_samples_are_even_in_weight_and_grids_grow():
     assert whole is table and first.size == 2000
     assert_array_equal(first.Y[0, :200], np.floor((np.arange(200) + 1 / np.pi) * 12.5))
     sizes = [len(posed(make_table()._replace(size=size), False).shapes) for size in (90, 1e4, 1e6)]
-    assert sizes == [13 + 3, 17 + 3, 24 + 3]
+    assert sizes == [12 + 3, 17 + 3, 24 + 3]
 
 
 def test_stored_curves_reproduce_the_fit_and_reach_past_the_data():
@@ -807,7 +814,7 @@ def test_stored_curves_reproduce_the_fit_and_reach_past_the_data():
 def test_resmoothed_terms_are_shrunk_towards_the_joint_fit():
     problem, fit = two_terms("one output")
     problem = problem._replace(settings=problem.settings._replace(span=0.5))
-    halved = fit._replace(theta=fit.theta * ([0.5] * 16 + [1] * 3))
+    halved = fit._replace(theta=fit.theta * ([0.5] * 15 + [1] * 3))
     result, (X, _, w, _) = pr.Result(halved, pr.review(problem, fit), 1, True), problem.table
     pairs = zip(
         pr.resmooth(problem, result).terms, pr.as_pursuit(problem, result).terms, strict=True
@@ -1542,23 +1549,39 @@ def equation_vectors():
     Z, centre, scale = sm.standardise(X, w)
     yield "standardise", dict(X=X, w=w), dict(X=Z, centre=centre, scale=scale), ""
     wild = np.vstack([X[1:], [1e3, 0]])
-    low, high = sm.fences(wild, X[:, :1], w)
-    yield "wild fences", dict(X=wild, Y=X[:, :1], w=w), dict(low=low, high=high), ""
+    for Y in (X[:, :1], wild[:, :1] + X[:, 1:]):
+        low, high = sm.fences(wild, Y, w)
+        yield "wild trend fences", dict(X=wild, Y=Y, w=w), dict(low=low, high=high), "N is sum(w)"
     curve = sm.Curve(np.array([0, 1, 4.0]), wave(3), wave(6)[3:], 0)
     yield "curve curve-slope", dict(**vars(curve), z=u), dict(g=curve(u), slope=curve.slope(u)), ""
     b = sm.bumps(u, 4)
     outputs = dict(j=b.first, values=b.values.T, slopes=b.slopes.T)
-    yield "b-spline", dict(u=u, M=4), outputs, "the four non-zero B-splines at each u"
+    yield (
+        "b-spline",
+        dict(u=u, M=4),
+        outputs,
+        "the four non-zero B-splines at each u, and their slopes in u",
+    )
     for mode, name in (("spline", "spline-penalty"), ("rbf", "rbf")):
         yield f"{name} shapes", dict(mode=mode, M=5), dict(T=sm.shapes(mode, 5)), ""
     yield "softmax", dict(F=900 * u), dict(log_P=pc.log_softmax(900 * u)), ""
     inputs = dict(A=wave(2, 3), df=wave(2, 3) ** 2, ridge=1 + wave(2, 3), noise=0.5, inclusion=0.6)
     names = "own-estimate slab inclusion-odds shared-inclusion ridge"
-    yield names, inputs, dict(ridge=pr.learned_ridge(**inputs)), "df and ridge are those of A"
+    yield (
+        names,
+        inputs,
+        dict(ridge=pr.learned_ridge(**inputs)),
+        "df is gamma and inclusion is iota_0; before eq:pace",
+    )
     inputs = dict(
         coef=wave(2, 8), df=wave(2, 10) ** 2, T=sm.shapes("spline", 5), noise=0.5, doubt=0.7
     )
-    yield "stiffness", inputs, dict(stiffness=pr.learned_stiffness(**inputs)), "line, then bends"
+    yield (
+        "stiffness",
+        inputs,
+        dict(stiffness=pr.learned_stiffness(**inputs)),
+        "df is gamma and doubt is zeta; line, then bends, before eq:precision",
+    )
     X, y = vector_data("one output", 20)
     for names, function, inputs in [
         ("least-squares intercept", pr.linear_fit, dict(X=X, y=y, l2=0.1)),
@@ -1612,7 +1635,7 @@ def iteration_vectors():
         outputs |= dict(gamma=seen.df, noise=seen.noise, score=seen.score)
         yield "solve-curves joint-gradient df score", given, outputs, "its fit at t = 1, and review"
         step = pr.joint_step(problem, fit, seen)
-        note = "its step: turn is that of the directions, shift that of the loadings and intercept"
+        note = "its step: turn for the directions; shift for the K loadings, then the intercept"
         yield "precision joint-step loading-step predicted-gain", given, step._asdict(), note
         trial = pr.line_search(problem, fit, step)
         outputs = dict(theta=trial.theta, loadings=trial.guess.loadings, deviance=trial.deviance)
@@ -1621,24 +1644,31 @@ def iteration_vectors():
         yield "start-score first-penalties", given, pr.with_new_term(problem, trial)._asdict(), note
 
 
+def fit_problems():
+    """Yield (kind, parameters, X, y)."""
+    for case, (_, classes) in LOSSES.items():
+        yield Classifier if classes else Regressor, {}, *vector_data(case, 80)
+    X, y = vector_data("one output", 80)
+    yield Regressor, {"n_components": 3}, X, y
+    yield from ((Regressor, {"smooth_mode": mode}, X, y) for mode in sm.MODES[1:])
+    yield Regressor, {}, np.column_stack([X, 0 * y, np.append(1e4, X[1:, 0] ** 2).round(4)]), y
+    yield Regressor, {}, wave(40, 70), wave(40, 70)[:, 4] + y[:40] / 50
+    yield Regressor, {}, *vector_data("one output", 4100)
+    yield Classifier, {"n_components": 4}, *vector_data("classes", 4100)
+    X, y = vector_data("two classes", 300)
+    yield Classifier, {"class_weight": "balanced"}, X.round(), y
+    yield Classifier, {"smooth_span": 0.5}, X[:80], y[:80]
+
+
 def fit_vectors():
-    runs = [(case, 80, {}) for case in LOSSES] + [("one output", 4100, {})]
-    runs += [
-        ("one output", 80, {"n_components": 3}),
-        ("two classes", 80, {"class_weight": "balanced"}),
-    ]
-    runs += [("one output", 80, {"smooth_mode": mode}) for mode in sm.MODES[1:]]
-    runs += [("two classes", 80, {"smooth_span": 0.5}), ("wide", 40, {})]
-    for case, n, params in runs:
-        X, y = vector_data("one output" if case == "wide" else case, n)
-        X, y = (wave(n, 70), wave(n, 70)[:, 4] + y / 50) if case == "wide" else (X, y)
-        w, new = 1 + np.arange(n) % 3, 1.5 * X[:5]
-        model = (Classifier if "classes" in case else Regressor)(**params).fit(X, y, w)
+    for kind, params, X, y in fit_problems():
+        w, new = 1 + np.arange(len(X)) % 3, 1.5 * X[:5]
+        model = kind(**params).fit(X, y, w)
         saved, predict = model.to_dict(), getattr(model, "predict_proba", model.predict)
         outputs = {key: saved[key] for key in ("scores", "n_iter", "intercept", "shares")}
         outputs |= dict(directions=model.proj_dirs_, predictions=predict(new))
         inputs = dict(kind=saved["kind"], params=params, X=X, y=y, sample_weight=w, X_new=new)
-        note = "entries of the saved format, and the predictions or probabilities at X_new"
+        note = "saved entries, the terms' directions, and predictions or probabilities at X_new"
         yield "trust standard-form shares predict", inputs, outputs, note
 
 
@@ -1657,7 +1687,14 @@ def vectors():
 
 # These are this library's own outputs. They prove nothing right, but a port relies on them, so
 # they change only on purpose, and they hold on every NumPy that the tests run on.
-PINNED = {}
+PINNED = {
+    ("equation 10", "ridge"): [1.178114377, 1.445265707],
+    ("smoother 1", "g"): [0.083821475, 0.083821475],
+    ("iteration 3", "turn"): [0.112021187, -0.208288299],
+    ("fit 0", "predictions"): [1.546721896, 1.985210347],
+    ("fit 3", "predictions"): [0.002380576, 0.01014422],
+    ("fit 10", "predictions"): [1.567355808, 1.92074039],
+}
 
 
 def test_pinned_vectors():
