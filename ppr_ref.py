@@ -275,9 +275,8 @@ def penalised_quadratic(G: Array, target: Array, l1: Array, start: Array) -> tup
     b = start.copy()
     for _ in range(MAX_ROUNDS):
         pull = target - G @ b
-        excess = np.where(
-            b == 0, np.abs(pull) - l1, np.abs(pull - l1 * np.sign(b))
-        )  # eq:optimality
+        off = np.abs(pull - l1 * np.sign(b))
+        excess = np.where(b == 0, off - l1, off)  # eq:optimality
         excess = excess - ROUNDING * (np.abs(target).max() + np.abs(G) @ np.abs(b))
         if excess.max() <= 0:
             return b, True
@@ -285,9 +284,8 @@ def penalised_quadratic(G: Array, target: Array, l1: Array, start: Array) -> tup
             free = target[j] - G[j] @ b + G[j, j] * b[j]
             b[j] = soft_threshold(free, l1[j]) / G[j, j]  # eq:coordinate-step
         while (on := np.flatnonzero((b != 0) | (l1 == 0))).size:
-            exact = np.linalg.solve(
-                G[np.ix_(on, on)], (target - l1 * np.sign(b))[on]
-            )  # eq:sign-step
+            pull = target - l1 * np.sign(b)
+            exact = np.linalg.solve(G[np.ix_(on, on)], pull[on])  # eq:sign-step
             flips = (exact * b[on] < 0) & (l1[on] > 0)
             reach = np.divide(b[on], b[on] - exact, out=np.ones(len(on)), where=flips)
             b[on] += reach.min() * (exact - b[on])

@@ -368,10 +368,8 @@ def shapes(mode: str, intervals: int) -> Array:
         _, singular, vectors = np.linalg.svd(penalty, full_matrices=False)
         bends = (vectors[:-2].T / singular[:-2])[:, ::-1]
     else:
-        distance = centres[:, None] - centres
-        kernel = sum(
-            s**RBF_POWER * np.exp(-0.5 * (distance / s) ** 2) for s in RBF_WIDTHS
-        )  # eq:rbf
+        squares = (centres[:, None] - centres) ** 2
+        kernel = sum(s**RBF_POWER * np.exp(-squares / (2 * s**2)) for s in RBF_WIDTHS)  # eq:rbf
         off_line = np.eye(m) - line @ np.linalg.pinv(line)
         vectors, variances, _ = np.linalg.svd(off_line @ kernel @ off_line)
         bends = vectors[:, :-2] * np.sqrt(variances[:-2])
@@ -530,7 +528,8 @@ def fit_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float 
     """Smooth checked data that counts as `size` observations, with z and y on a scale near 1."""
     w = w * (size / w.sum())
     if z.max() - z.min() <= TIE_GAP * len(z):
-        return Curve(z[0] + np.array([-1.0, 1.0]), np.full(2, w @ y / size), np.zeros(2), 1.0)
+        knots = np.array([z.min() - 1, z.max() + 1])
+        return Curve(knots, np.full(2, w @ y / size), np.zeros(2), 1.0)
     return (basis_curve if mode in BASIS_MODES else window_curve)(z, y, w, size, mode, span)
 
 

@@ -1547,13 +1547,18 @@ def equation_vectors():
         size = size_of(table, y, heavy)
         yield "discrete effective-size", dict(X=table, y=y, w=heavy), dict(N=size), "merge first"
     Z, centre, scale = sm.standardise(X, w)
-    yield "standardise", dict(X=X, w=w), dict(X=Z, centre=centre, scale=scale), ""
+    yield "standardise", dict(X=X, w=w), dict(X=Z, centre=centre, scale=scale), "each column"
     wild = np.vstack([X[1:], [1e3, 0]])
     for Y in (X[:, :1], wild[:, :1] + X[:, 1:]):
         low, high = sm.fences(wild, Y, w)
         yield "wild trend fences", dict(X=wild, Y=Y, w=w), dict(low=low, high=high), "N is sum(w)"
     curve = sm.Curve(np.array([0, 1, 4.0]), wave(3), wave(6)[3:], 0)
-    yield "curve curve-slope", dict(**vars(curve), z=u), dict(g=curve(u), slope=curve.slope(u)), ""
+    yield (
+        "curve curve-slope",
+        dict(**vars(curve), z=u),
+        dict(g=curve(u), slope=curve.slope(u)),
+        "at z",
+    )
     b = sm.bumps(u, 4)
     outputs = dict(j=b.first, values=b.values.T, slopes=b.slopes.T)
     yield (
@@ -1563,8 +1568,8 @@ def equation_vectors():
         "the four non-zero B-splines at each u, and their slopes in u",
     )
     for mode, name in (("spline", "spline-penalty"), ("rbf", "rbf")):
-        yield f"{name} shapes", dict(mode=mode, M=5), dict(T=sm.shapes(mode, 5)), ""
-    yield "softmax", dict(F=900 * u), dict(log_P=pc.log_softmax(900 * u)), ""
+        yield f"{name} shapes", dict(mode=mode, M=5), dict(T=sm.shapes(mode, 5)), "m by m"
+    yield "softmax", dict(F=900 * u), dict(log_P=pc.log_softmax(900 * u)), "of one row"
     inputs = dict(A=wave(2, 3), df=wave(2, 3) ** 2, ridge=1 + wave(2, 3), noise=0.5, inclusion=0.6)
     names = "own-estimate slab inclusion-odds shared-inclusion ridge"
     yield (
