@@ -8,6 +8,7 @@ ppr_ref.py, with q classes.
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -226,6 +227,15 @@ def logistic_ascent(
     return np.array(path)
 
 
+def logistic_objective(
+    X: Array, y: Array, w: Array, l1: Array, l2: Array, b: Array
+) -> tuple[float, Array]:
+    """Find the penalised log loss, and the log probabilities of both classes."""
+    log_p = log_softmax(both_classes(X @ b))
+    loss = -w @ np.where(y, log_p[1], log_p[0])
+    return loss + l1 @ np.abs(b) + l2 @ b**2 / 2, log_p  # eq:logistic-objective
+
+
 def logistic_fit(
     X: ArrayLike,
     y: ArrayLike,
@@ -259,11 +269,7 @@ def logistic_fit(
     Z = with_intercept(Z)
     lasso, ridge = np.append(0, l1 / scale), np.append(0, l2 / scale / scale)
 
-    def objective(b: Array) -> tuple[float, Array]:
-        log_p = log_softmax(both_classes(Z @ b))
-        loss = -w @ np.where(target, log_p[1], log_p[0])
-        return loss + lasso @ np.abs(b) + ridge @ b**2 / 2, log_p  # eq:logistic-objective
-
+    objective = partial(logistic_objective, Z, target, w, lasso, ridge)
     b, change, converged = np.zeros(Z.shape[1]), 0.0, False
     value, log_p = objective(b)
     for _ in range(NEWTON_STEPS):

@@ -84,16 +84,16 @@ DIFFERENCE_STEPS = EPSILON ** (1 / 3) * 10.0 ** np.arange(5)  # the first balanc
 
 def central_differences(f: Callable[[Array], Any], x: Array, step: float) -> tuple[Array, float]:
     """Estimate a gradient, and the size of its rounding error."""
-    gradient, rounding = np.zeros(x.shape), np.zeros(x.shape)
+    gradient, rounding, middle = np.zeros(x.shape), np.zeros(x.shape), f(x.copy())
     for j in np.ndindex(x.shape):
-        up, down = x.copy(), x.copy()
-        up[j] += step * np.maximum(abs(x[j]), 1)
-        down[j] -= step * np.maximum(abs(x[j]), 1)
+        up, down, h = x.copy(), x.copy(), step * np.maximum(abs(x[j]), 1)
+        up[j], down[j] = x[j] + h, x[j] - h
         above, below = f(up), f(down)
-        valid = np.ndim(above) == 0 and np.isfinite([above, below]).all()
+        valid = np.ndim(above) == 0 and np.isfinite([above, middle, below]).all()
         require(valid, f"f must give one finite number near x; it fails with entry {j} moved.")
         gradient[j] = (above - below) / (up[j] - down[j])  # eq:central-difference
-        rounding[j] = EPSILON * (abs(above) + abs(below)) / (up[j] - down[j])
+        blur = ROUNDING * abs(above - 2 * middle + below) / step  # as x itself is rounded
+        rounding[j] = (EPSILON * (abs(above) + abs(below)) / 2 + blur) / h
     return gradient, rounding.max()
 
 

@@ -187,6 +187,7 @@ def test_a_curve_is_the_cubic_through_its_values_and_slopes():
 
 def test_gcv():
     close(sm.gcv(3.0, 5, 14), 3 / 0.5**2)
+    assert sm.gcv(0, 2, 14) < sm.gcv(0, 3, 14)
 
 
 def test_the_grid_covers_the_core_of_the_data():
@@ -278,6 +279,14 @@ def test_window_smoothers_match_r(mode, span):
         close(curve.df, 13.7459367859)  # the same loess's $trace.hat
 
 
+def test_the_supersmoothers_freedom_is_its_own_influence():
+    def fitted(y):
+        return sm.smooth(Z[:40], y, mode="supersmoother")
+
+    nudged = [fitted(Y[:40] + 1e-8 * e)(z) for e, z in zip(np.eye(40), Z[:40], strict=True)]
+    close(fitted(Y[:40]).df, np.sum(nudged - fitted(Y[:40])(Z[:40])) / 1e-8, 1e-5)
+
+
 @pytest.mark.parametrize("mode", ["local_linear", "supersmoother"])
 def test_window_smoothers_are_weighted_lines(mode):
     z, w = np.sort(Z), 1 + INDEX % 3
@@ -349,6 +358,13 @@ def test_check_gradient_at_any_size(size, offset):
     assert 0.004 < error(3.03, [1, -2]) < 0.011
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_check_gradient_at_an_exact_minimum(seed):
+    X, b = sample(seed=seed)[0], rng(seed).normal(size=4)
+    G, h = X.T @ X, X.T @ (X @ b)
+    assert pr.check_gradient(lambda v: np.sum((X @ (v - b)) ** 2) / 2, lambda v: G @ v - h, b) == 0
+
+
 def test_ascent_takes_batches_in_order():
     rows = np.array([1.0, 2, 3, 4, 5])
     path = pr.ascend(lambda x, batch: rows[batch].sum(), 0, 5, 0.5, 2, lambda x: min(x, 7))
@@ -372,6 +388,7 @@ def test_first_principal_direction_of_a_line():
         ([1, 1, 1, 1], None, 1e-8),
         ([1e6, 1, 1e-6, 1e3], None, 1e-8),
         ([8, 4, 2, 1], 16, 1e-3),
+        ([1e6, 1, 1e2, 1e4], 16, 1e-3),
         ([1, 2, 8, 4], 1, 1e-3),
     ],
 )
@@ -441,6 +458,13 @@ def test_least_squares_on_deficient_and_badly_scaled_columns():
 def test_lasso_on_an_orthonormal_design_is_soft_thresholding():
     X = np.array(list(itertools.product([-1.0, 1], repeat=3)))
     close(pr.linear_fit(X, X @ [3, -2, 0.5] + 1, l1=1, l2=1).coef, [1, -0.5, 0])
+
+
+def test_one_round_of_coordinate_descent_finds_these_signs(monkeypatch):
+    monkeypatch.setattr(pr, "MAX_ROUNDS", 1)
+    G = np.array([[4.0, 1], [1, 4]])
+    b, _ = pr.penalised_quadratic(G, np.array([8, 3.5]), np.ones(2), np.zeros(2))
+    close(G @ b, [7, 2.5])
 
 
 def assert_optimal(gradient, coef, l1):
@@ -689,6 +713,7 @@ def test_degrees_of_freedom_noise_and_score(case):
     total, count = df.sum() + 2 * (q - classes - 1), 90 * (q - classes)
     close(seen.spent, total / count, 1e-6)
     close(seen.noise, 1 if classes else fit.deviance / (count - total), 1e-6)
+    close(pr.SquaredLoss().noise(3, 10, 5), 3)  # with no numbers left, one is counted
     gcv = fit.deviance * (count / (count - total)) ** 2
     luck = math.exp(2 * (3 * total + 2) / (count - total))
     close(seen.score, fit.deviance + 8 * total + 4 if classes else gcv * luck, 1e-6)
@@ -821,6 +846,9 @@ def test_resmoothed_terms_are_shrunk_towards_the_joint_fit():
     )
     for new, old in pairs:
         close(np.polyfit(new(X)[0], old(X)[0], 1, w=np.sqrt(w)), [1, 0])
+    result = result._replace(fit=fit._replace(theta=fit.theta * ([3] * 15 + [1] * 3)))
+    new, old = (convert(problem, result).terms[1] for convert in (pr.resmooth, pr.as_pursuit))
+    assert old(X).std() > 2.5 * new(X).std()  # never stretched
 
 
 def test_screening_keeps_the_most_correlated_features():
@@ -963,6 +991,8 @@ def test_softmax_and_the_logistic_gradient():
     (X, y), w = sample(Classifier), rng(1).uniform(size=200)
     likelihood = lambda b: w @ (y * (X @ b) - np.logaddexp(0, X @ b))  # noqa: E731
     assert pr.check_gradient(likelihood, lambda b: pc.logistic_gradient(X, y, b, w), X[0]) < 1e-6
+    b, l1, l2 = X[0], np.full(4, 2), np.full(4, 6)
+    close(pc.logistic_objective(X, y, w, l1, l2, b)[0], 2 * sum(abs(b)) + 3 * b @ b - likelihood(b))
 
 
 @pytest.mark.parametrize("batch_size", [None, 4, 1])
@@ -1009,13 +1039,18 @@ def test_logistic_fit_reports_separation(complete):
 def test_classes_start_along_fishers_directions():
     table = make_table(3, classes=True)
     C = np.cov(table.X, aweights=table.w, bias=True) + 0.1 * np.eye(3)
-    A, V = pc.LogLoss(0).first_terms(table, pr.feature_metric(table), 20)
+    shifted = table._replace(X=table.X + 1)  # as a sample may be
+    A, V = pc.LogLoss(0).first_terms(shifted, pr.feature_metric(table), 20)
     assert sorted(V.argmax(axis=1)) == [0, 1, 2]
     for a, v in zip(A, V, strict=True):
         inside = table.Y[v.argmax()]
         ours, rest = (np.average(table.X, 1, table.w * side) for side in (inside, 1 - inside))
         close(pr.unit(a), pr.unit(np.linalg.solve(C, ours - rest)), 1e-8)
         close(np.sort(v), np.array([-1, -1, 2]) / 6**0.5)
+
+
+def test_balanced_classes_weigh_the_same():
+    close(pc.class_factors("balanced", [0, 1, 2], np.array([0.5, 1.5, 0])), [4, 4 / 3, 0])
 
 
 def test_local_scoring_is_newton_for_two_classes():
