@@ -433,7 +433,7 @@ def feature_metric(table: Table) -> Metric:
 
 def leading_vector(M: Array) -> Array:
     """Find the unit mix of M's rows that is longest; its largest entry is positive."""
-    v = np.linalg.eigh(M @ M.T)[1][:, -1]
+    v = np.linalg.svd(M, full_matrices=False)[0][:, 0]
     return v * np.sign(largest(v))
 
 

@@ -177,7 +177,7 @@ def is_discrete(X: Array, Y: Array) -> bool:
     for column in X.T:
         gaps = np.diff(np.unique(column))
         even = len(gaps) < FEW and np.allclose(gaps, gaps[:1], rtol=EVEN, atol=0)
-        coded = (even or len(gaps) < most) if y_recurs else len(gaps) < 2
+        coded = (even or len(gaps) + 1 <= most) if y_recurs else len(gaps) < 2
         cells *= len(gaps) + 1
         if cells > most_cells or not coded:
             return False

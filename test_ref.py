@@ -108,6 +108,7 @@ def test_copies_count_only_in_discrete_tables():
     assert size_of(X[:, :1], bits[:, 0], [1000] * 8) == pytest.approx(8)
     assert size_of(bits, y, [1000] * 8) == pytest.approx(8000)
     assert size_of(np.arange(8)[:, None], y, [1000] * 8) == pytest.approx(8)
+    assert size_of(X[:3, :1], [0, 1, 1], [1000] * 3) == pytest.approx(3)
     assert size_of([*bits] * 5, [*bits[:, 0]] * 5, [0.1] * 40) == pytest.approx(40)
 
 
