@@ -162,8 +162,7 @@ def speed():
     for n, p in [(300, 5), (1000, 10), (10_000, 10), (10_000, 50), (100_000, 20), (10**6, 10)]:
         splits = list(simulated(ridges, n, p, repeats=5 if n <= 10_000 else 1))
         results = [measure(splits, run_ours, 3), measure(splits, run_r, 3)]
-        results += [measure(splits, run_skpp) if n <= 10_000 else (np.nan, np.nan)]
-        results += [measure(splits, run_boosting)]
+        results += [measure(splits, run_skpp), measure(splits, run_boosting)]
         print(f"| {n} × {p} |", *(f"{t:.2g} ({e:.2g}) |" for t, e in results), flush=True)
 
 
