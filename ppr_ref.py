@@ -178,7 +178,7 @@ def leading_direction(X: Array, found: Array, batch_size: int | None) -> Array:
         return variance_gradient(batch, b - a) + len(batch) / len(X) * full  # eq:anchored-gradient
 
     whole = batch_size is None
-    step = (BATCH_STEP if whole else MINI_BATCH_STEP) / (np.linalg.norm(X.T @ X) + TINY)
+    step = (BATCH_STEP if whole else MINI_BATCH_STEP) / (np.linalg.norm(X.T @ X) or 1.0)
     a = project(project(np.sin((len(found) + 1) * np.sqrt(np.arange(X.shape[1]) + 2))))
     for _ in range(BATCH_ROUNDS if whole else MINI_BATCH_ROUNDS):
         full = variance_gradient(X, a)
@@ -1166,9 +1166,19 @@ def fit_model(
 
 
 def feature_names(X: Any) -> Any:
-    """Get a data frame's column names if they are all text, else None."""
+    """Get a data frame's column names as text; None for an array, or for the names 0, 1, ..."""
     names = list(getattr(X, "columns", ()))
-    return np.array(names, object) if names and all(isinstance(n, str) for n in names) else None
+    return None if names == list(range(len(names))) else np.array([*map(str, names)], object)
+
+
+def check_names(X: Any, names: Any, p: int) -> None:
+    """Check that a data frame's columns are those of the fit, which were numbered if unnamed."""
+    if not hasattr(X, "columns"):
+        return
+    given, expected = [*map(str, X.columns)], [*map(str, range(p) if names is None else names)]
+    if names is not None or sorted(given) == sorted(expected):
+        rule = "The feature names should match those that were passed during fit, in their order."
+        require(given == expected, f"{rule} X has the columns {given}, but fit had {expected}.")
 
 
 def strongest(weights: Array, names: Any, prefix: str, most: int) -> list[tuple[str, float]]:
@@ -1198,7 +1208,7 @@ def draw_term(bars: Any, panel: Any, term: Term, names: Any, Z: Array, R: Array)
 def plain(value: Any) -> Any:
     """Convert a NumPy value to what JSON can hold."""
     valid = isinstance(value, (np.ndarray, np.generic))
-    require(valid, f"{value!r} cannot be saved as JSON; use text, numbers or booleans as labels.")
+    require(valid, f"{value!r} cannot be saved as JSON.")
     return (value.astype(str) if value.dtype.kind in "SM" else value).tolist()
 
 
@@ -1279,11 +1289,7 @@ class PursuitEstimator:
 
     def _standardised(self, X: Any) -> Array:
         model = self._model()
-        if model.names is not None and hasattr(X, "columns") and [*X.columns] != [*model.names]:
-            raise ValueError(
-                "The feature names should match those that were passed during fit, in the same "
-                f"order. X has the columns {list(X.columns)}, but fit had {list(model.names)}."
-            )
+        check_names(X, model.names, len(model.low))
         X = as_features(X)
         expected = f"{type(self).__name__} is expecting {len(model.low)} features as input"
         require(X.shape[1] == len(model.low), f"X has {X.shape[1]} features, but {expected}.")
@@ -1373,6 +1379,8 @@ class PursuitEstimator:
     def to_dict(self) -> dict[str, Any]:
         """Save the fitted model as strict JSON data, in the format that FORMULAS.tex gives."""
         model, params = self._model(), self.get_params()
+        simple = model.classes is None or all(map(np.isscalar, model.classes))
+        require(simple, "Only text, numbers and booleans can be saved as class labels.")
         saved = {
             "format": FORMAT,
             "kind": self._estimator_type,
@@ -1542,7 +1550,8 @@ def demo() -> None:
     model = ProjectionPursuitRegressor().fit(X[:1000], y[:1000])
     print("y = (a·x)² + sin(2 b·x) + noise, fitted on 1,000 rows\n")
     print(model.summary(), end="\n\n")
-    for true, found in zip(truth, unit(model.proj_dirs_ / model.scale_), strict=False):
+    directions = unit(model.proj_dirs_ / model.scale_).round(2) + 0.0  # no minus on a zero
+    for true, found in zip(truth, directions, strict=False):
         print("true ", *(f"{v:+.2f}" for v in true), "  found", *(f"{v:+.2f}" for v in found))
     error = np.mean((y[1000:] - model.predict(X[1000:])) ** 2)
     print(f"\nheld-out mean squared error {error:.3f}; the noise alone gives 0.040")

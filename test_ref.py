@@ -401,6 +401,13 @@ def test_principal_directions_match_the_svd(scales, batch_size, tolerance):
     close(pr.principal_directions(X, 4, batch_size=batch_size), expected, tolerance)
 
 
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_principal_directions_without_variance_are_still_orthonormal(batch_size):
+    found = pr.principal_directions(np.arange(5.0)[:, None] * [1, 0, 0], 3, batch_size=batch_size)
+    close(found @ found.T, np.eye(3))
+    close(found[0], [1, 0, 0], 1e-4)
+
+
 def test_polynomial_features_are_all_monomials():
     X = sample(n=5, p=3)[0]
     powers = [c for d in (1, 2, 3) for c in itertools.combinations_with_replacement(range(3), d)]
@@ -972,7 +979,7 @@ def test_a_weak_signal_in_many_rows_is_found():
 
 
 def test_perceptron_by_hand():
-    X, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]  # the worked example of the rule, from zero
+    X, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]  # small enough to follow on paper
     fit = pc.perceptron(X, y)
     assert fit.converged and [*fit.coef, fit.intercept] == [1, 1, -3]
     fit = pc.perceptron([[2, 0.1], [-2, 0]], ["yes", "no"], step=0.5, batch_size=2, l1=0.25, l2=1)
@@ -1145,6 +1152,20 @@ def test_invariances(kind, mode, n, p, seed):
     close(refit(X + 1e8, y, None, X + 1e8), expected, max(tolerance, 1e-4))
     if kind is Regressor:
         close(refit(X, 1e9 * (y + 100)) / 1e9 - 100, expected, tolerance)
+
+
+@pytest.mark.parametrize("function", [pr.linear_fit, pc.logistic_fit])
+@pytest.mark.parametrize("penalty", [0, 0.01])
+def test_invariances_of_the_linear_fits(function, penalty):
+    (X, y), w = sample(Classifier), rng(1).integers(0, 4, 200)
+
+    def coef(X, y, w=None):
+        return function(X, y, l1=penalty, l2=penalty, weights=w).coef
+
+    close(coef(X, y, w), coef(X.repeat(w, axis=0)[::-1], y.repeat(w)[::-1]))
+    close(coef(X + 1e8, y), coef(X, y), 1e-6)
+    units = np.array([1, -1, 1, -1]) * (1 if penalty else np.array([1e9, 1e-9, 1, 3]))
+    close((coef(X[:, ::-1] * units, y) * units)[::-1], coef(X, y))
 
 
 @both_kinds
@@ -1407,7 +1428,9 @@ def test_data_frames(kind):
     frame.iloc[5, 0] = pd.NA
     with pytest.raises(ValueError, match="at row 5, column 0"):
         model.fit(frame, target)
-    assert not hasattr(model.fit(X, y), "feature_names_in_")
+    assert not hasattr(model.fit(pd.DataFrame(X), y), "feature_names_in_")
+    with pytest.raises(ValueError, match=r"\['1', '0', '2', '3'\]"):
+        model.predict(pd.DataFrame(X)[[1, 0, 2, 3]])
 
 
 # Explaining a fit
