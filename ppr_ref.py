@@ -768,9 +768,10 @@ def expand(problem: Problem, guess: Guess, before: Array, t: float) -> Fit:
     (K, d), q = theta.shape, len(Y)
     deviance, gram, gradient = 0.0, np.zeros((K, d, K, d)), np.zeros((K, d))
     Q, h = np.zeros((q, K + 1, K + 1)), np.zeros((q, K + 1))
+    spline_coef = coef @ design.T.T
     for rows in reversed(design.blocks):  # the last block is still built
         (D, bump_slopes, numbers), root = design.block(rows), design.root[rows]
-        slopes = ((coef @ design.T.T).take(numbers) * bump_slopes).sum(axis=0) * design.density
+        slopes = (spline_coef.take(numbers) * bump_slopes).sum(axis=0) * design.density
         np.multiply((slopes * root)[:, None], X[:, rows], out=D[:, m:])  # eq:joint-design
         g = (coef[:, None] @ D[:, :m])[:, 0] / root
         F = after[:, rows] = guess.intercept[:, None] + V.T @ g
@@ -1050,8 +1051,8 @@ def joint_fit(stages: list[Problem], most: int, scores: dict[int, float]) -> Res
     last_search = min(len(stages), len(SEARCH_ROWS)) - 1
     for i, stage in enumerate(stages):
         forced = i == last_search and not isinstance(settings.n_components, str)
-        sizes = most if forced else 0, most if i <= last_search else 0
-        result = grow(stage, guess, F, *sizes, scores)
+        fewest = most if forced else 0
+        result = grow(stage, guess, F, fewest, most if i <= last_search else 0, scores)
         if stage is not stages[-1]:
             guess, F = result.fit.guess, as_pursuit(stage, result)(stages[i + 1].table.X)
     return result
@@ -1176,9 +1177,9 @@ def check_names(X: Any, names: Any, p: int) -> None:
     if not hasattr(X, "columns"):
         return
     given, expected = [*map(str, X.columns)], [*map(str, range(p) if names is None else names)]
-    if names is not None or sorted(given) == sorted(expected):
+    if given != expected and (names is not None or sorted(given) == sorted(expected)):
         rule = "The feature names should match those that were passed during fit, in their order."
-        require(given == expected, f"{rule} X has the columns {given}, but fit had {expected}.")
+        raise ValueError(f"{rule} X has the columns {given}, but fit had {expected}.")
 
 
 def strongest(weights: Array, names: Any, prefix: str, most: int) -> list[tuple[str, float]]:
