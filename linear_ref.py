@@ -19,20 +19,15 @@ from numpy.typing import ArrayLike
 if TYPE_CHECKING or not __package__:
     import interface_ref as ui
     from interface_ref import Array, require
-    from smooth_ref import ROUNDING, TIE_GAP, TINY, standardise
+    from smooth_ref import ROUNDING, TIE_GAP, TINY, row_blocks, standardise
 else:
     from . import interface_ref as ui
     from .interface_ref import Array, require
-    from .smooth_ref import ROUNDING, TIE_GAP, TINY, standardise
+    from .smooth_ref import ROUNDING, TIE_GAP, TINY, row_blocks, standardise
 
 EPSILON = float(np.finfo(float).eps)
 BLOCK_ROWS = 2500  # handled at a time, so that memory does not grow with the rows
 MAX_CELLS = 10**9  # of an array that a small input can ask for: 8 GB
-
-
-def row_blocks(n: int, size: int) -> list[slice]:
-    """Cut n rows into blocks of a given size."""
-    return [slice(first, first + size) for first in range(0, n, size)]
 
 
 # Gradients

@@ -77,7 +77,7 @@ class Term(NamedTuple):
 def output(intercept: Array, terms: list[Term], X: Array) -> Array:
     """Add up the terms on features (n, p), giving shape (n, q)."""
     F = np.full((len(X), len(intercept)), intercept, order="F")
-    for rows in lin.row_blocks(len(X), EVALUATED_ROWS):
+    for rows in sm.row_blocks(len(X), sm.EVALUATED_ROWS):
         for term in terms:
             F[rows] += term(X[rows])  # eq:model
     return F
@@ -139,7 +139,6 @@ STEP_SIZES = (1, 1 / 3, 1 / 9, 1 / 27)  # tried in turn; a shorter step is not w
 LEAST_MERIT = 0.05  # of the unexplained variance: what a new term must explain, beyond chance
 CHANCE_MERIT = 3.0  # per degree of freedom and observation: more than a search gains on noise
 NEGLIGIBLE = 0.01  # of y's variance: about what a smoother leaves of an exact curve
-EVALUATED_ROWS = 20_000  # at a time: few enough to stay in the processor's cache
 
 Smoother = Callable[[Array, Array, Array], Curve]  # from z, y and weights
 Improver = Callable[[Data, Array, Term, Smoother], Term]
@@ -765,7 +764,11 @@ def margin(intervals: int) -> float:
 
 def splines_at(bases: list[Basis], Z: Array) -> Array:
     """Evaluate each basis on its column of the projections (n, K), side by side."""
-    return np.concatenate([basis(z).T for basis, z in zip(bases, Z.T, strict=True)]).T
+    B, end = np.empty((len(Z), sum(len(basis.steepness) for basis in bases)), order="F"), 0
+    for basis, z in zip(bases, Z.T, strict=True):
+        start, end = end, end + len(basis.steepness)
+        basis(z, out=B[:, start:end])
+    return B
 
 
 def solve_curves(problem: Problem, fit: Fit, t: float) -> Fit:
@@ -1012,7 +1015,7 @@ def step_on_all_rows(problem: Problem, fit: Fit) -> Fit:
     pairs = zip(fit.bases, fit.directions @ data.X.T, fit.intervals, strict=True)
     fit = fit._replace(bases=[basis.reaching(z, margin(M)) for basis, z, M in pairs])
     gram, gradient, F = np.zeros((d, d)), np.zeros(d), np.empty_like(data.Y)
-    for rows in lin.row_blocks(len(F), lin.BLOCK_ROWS):
+    for rows in sm.row_blocks(len(F), lin.BLOCK_ROWS):
         X = data.X[rows]
         B = splines_at(fit.bases, seen(X, fit.directions.T))
         F[rows] = fit.change(B, fit.coef) + fit.intercept
@@ -1214,7 +1217,7 @@ class Posterior(NamedTuple):
         fit, V = self.fit, self.loadings
         members = fit.owner == np.arange(fit.size)[:, None]
         variance = np.zeros((len(Z), V.shape[1]))
-        for rows in lin.row_blocks(len(Z), lin.BLOCK_ROWS):
+        for rows in sm.row_blocks(len(Z), lin.BLOCK_ROWS):
             X = seen(Z[rows], self.view)
             D = design(fit, X, splines_at(fit.bases, seen(X, fit.directions.T))).T
             for own, v in zip(members, V, strict=True):

@@ -48,12 +48,20 @@ def fit_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float 
 
 # Rows: the left value and slope, then the right ones. Columns: their weights in powers of t.
 HERMITE = np.array([[1.0, 0, -3, 2], [0, 1, -2, 1], [0, 0, 3, -2], [0, 0, -1, 1]])
+HERMITE_SLOPE = HERMITE @ np.diag([1, 2, 3], -1)  # the same for the derivative in t
+EVALUATED_ROWS = 10_000  # at a time: few enough to stay in the processor's cache
+
+
+def row_blocks(n: int, size: int) -> list[slice]:
+    """Cut n rows into blocks of a given size."""
+    return [slice(first, first + size) for first in range(0, n, size)]
 
 
 def locate(knots: Array, z: Array) -> tuple[Index, Array, Array]:
     """Find each point's interval, that interval's width, and the place t in it, from 0 to 1."""
-    z = np.minimum(np.maximum(z, knots[0]), knots[-1])
-    j = knots[1:-1].searchsorted(z, side="right")
+    z = z.clip(knots[0], knots[-1])
+    passed = knots[1:-1, None] <= z  # to count them, in bytes, is faster than a binary search
+    j = passed.sum(axis=0, dtype=np.min_scalar_type(len(passed))).astype(np.intp)
     width = (knots[1:] - knots[:-1])[j]
     return j, width, (z - knots[j]) / width
 
@@ -77,24 +85,27 @@ class Curve:
     slopes: Array
     df: float
 
-    def _cubics(self) -> Array:
-        """Write the curve on each interval in powers of t, shape (4, intervals)."""
+    def _evaluate(self, z: Array, derivative: bool) -> Array:
+        """Write the curve or its derivative in powers of t on each interval, and evaluate it."""
         width = self.knots[1:] - self.knots[:-1]
         left, right = width * self.slopes[:-1], width * self.slopes[1:]
-        return HERMITE.T @ np.array([self.values[:-1], left, self.values[1:], right])
+        ends = np.array([self.values[:-1], left, self.values[1:], right])
+        cubics = HERMITE_SLOPE.T @ ends / width if derivative else HERMITE.T @ ends
+        points, result = z.ravel(), np.empty(z.size)
+        for rows in row_blocks(z.size, EVALUATED_ROWS):
+            j, _, t = locate(self.knots, points[rows])
+            c = cubics.take(j, axis=1)
+            result[rows] = c[0] + t * (c[1] + t * (c[2] + t * c[3]))  # eq:curve
+        return result.reshape(z.shape)[()]
 
     def __call__(self, z: ArrayLike) -> Array:
         """Evaluate the curve."""
-        j, _, t = locate(self.knots, ui.as_numbers("z", z))
-        c = self._cubics().take(j, axis=1)
-        return c[0] + t * (c[1] + t * (c[2] + t * c[3]))  # eq:curve
+        return self._evaluate(ui.as_numbers("z", z), derivative=False)
 
     def slope(self, z: ArrayLike) -> Array:
         """Evaluate the derivative, which is 0 outside the knots."""
         z = ui.as_numbers("z", z)
-        j, width, t = locate(self.knots, z)
-        c, inside = self._cubics().take(j, axis=1), (self.knots[0] <= z) & (z <= self.knots[-1])
-        return inside * (c[1] + t * (2 * c[2] + t * 3 * c[3])) / width  # eq:curve
+        return self._evaluate(z, derivative=True) * (z == z.clip(self.knots[0], self.knots[-1]))
 
     def rescaled(self, shift: float, stretch: float, offset: float, gain: float) -> Curve:
         """Make the curve h with h(shift + stretch z) = offset + gain g(z)."""
@@ -134,7 +145,7 @@ def lay_knots(z: Array, M: int) -> Array:
     """Lay M + 1 knots: evenly, but closer where even ones would crowd many rows together."""
     ranks = np.arange(2 * M + 1) * ((len(z) - 1) / (2 * M))
     marks = np.interp(ranks, np.arange(len(z)), np.sort(z))
-    marks = np.minimum(np.maximum(marks, -CORE), CORE)
+    marks = marks.clip(-CORE, CORE)
     if marks[-1] - marks[0] <= TIE_GAP * len(z):
         return np.linspace(-1, 1, M + 1)
     gaps, least = marks[1:] - marks[:-1], (marks[-1] - marks[0]) / (CROWDING * 2 * M)
@@ -208,12 +219,12 @@ class Basis(NamedTuple):
         weights[1::2] *= width
         return j + np.array([[0], [len(self.knots)], [1], [len(self.knots) + 1]]), weights
 
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: Array, out: Array | None = None) -> Array:
         """Evaluate all the curves, shape (n, m)."""
         (rows, weights), n = self.weights(z), len(z)
         spread = np.zeros(2 * len(self.knots) * n)
         spread[rows * n + np.arange(n)] = weights
-        return (np.concatenate([self.values, self.slopes]).T @ spread.reshape(-1, n)).T
+        return np.matmul(spread.reshape(-1, n).T, np.concatenate([self.values, self.slopes]), out)
 
     def curve(self, coef: Array, df: float = 0.0) -> Curve:
         """Add up the curves with these coefficients."""
