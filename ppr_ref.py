@@ -358,7 +358,7 @@ def best_start(data: Data, metric: Metric, R: Array, found: Any) -> tuple[Array,
 TAIL = 9.0  # mean losses, or three deviations: past it a residual costs only logarithmically
 LEAST_PENALTY = 0.2  # per unit of noise, on a curve's steepness: keeps terms from cancelling
 EXACT = 1e-3  # of y's variance: a residual this small is no outlier, and no reason for a term
-PATIENCE = 2  # sizes without a gain before giving up: some terms only pay in pairs
+FEW_TERMS = 4  # below it, try past a term that does not pay; later that is dear, and seldom helps
 MAX_COEFFICIENTS = 1000  # of all curves, past which no term is added: a step costs their square
 INTERVAL_RATE, MIN_INTERVALS, MAX_INTERVALS = 1.75, 12, 24  # of a curve, by the size's fourth root
 CURVE_MARGIN = 0.1  # of its range, by which a curve goes on straight past the data
@@ -570,7 +570,7 @@ def pursue(problem: Problem, fit: Fit, last: bool) -> Search:
     automatic, tol = problem.options.n_components == "auto", problem.options.tol
     most = math.inf if automatic else problem.options.n_components
     problem = problem.tightened(fit.output)
-    patience = 1 if fit.size else PATIENCE
+    few = 0 if fit.size else FEW_TERMS  # an earlier stage has had its second tries
     fit = fit if fit.size else with_first_terms(problem, fit, most)
     while last and not automatic and fit.size < most:
         fit = refine(problem, fit, judged=False)
@@ -578,7 +578,7 @@ def pursue(problem: Problem, fit: Fit, last: bool) -> Search:
         fit = with_new_term(problem, fit)
     best = fit = refine(problem, fit)
     scores = {fit.size: score(problem, fit) / (problem.null + JITTER)}
-    while fit.size < min(most, best.size + patience) and not at_limit(fit):
+    while fit.size < min(most, best.size + 1 + (best.size < few)) and not at_limit(fit):
         problem = problem.tightened(best.left_out)
         fit = refine(problem, with_new_term(problem, fit))
         scores[fit.size] = scores[best.size] * score_ratio(problem, fit, best, tol)

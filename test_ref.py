@@ -1010,9 +1010,12 @@ def test_a_row_that_fits_itself_has_a_finite_error():
     assert np.abs(pr.leave_one_out(problem, unsettled, D, R + 1e-3, h)[1]).max() < 1
 
 
-def test_the_search_outlasts_one_useless_size():
-    scores = dict(Regressor().fit(*sample(n=400)).to_dict()["scores"])
-    assert list(scores) == [1, 2, 3, 4] and min(scores, key=scores.get) == 2
+@pytest.mark.parametrize(("true", "tried"), [(2, 4), (4, 5)])
+def test_a_small_search_outlasts_one_useless_size(true, tried):
+    X = rng(0).normal(size=(600, 5))
+    y = np.cos(2 * X[:, :true]).sum(axis=1) + 0.2 * rng(1).normal(size=600)
+    scores = dict(Regressor().fit(X, y).to_dict()["scores"])
+    assert max(scores) == tried and min(scores, key=scores.get) == true
 
 
 def test_a_fit_that_is_worse_than_the_constant_gives_way_to_it():
