@@ -999,8 +999,8 @@ def draw(order: Index, weights: Array, count: int) -> Index:
 
 
 def sample(data: Data, R: Array, order: Index, count: int) -> Data:
-    """Sample the rows, half by their weight and half by their weighted residual."""
-    sizes = np.sqrt(squared_lengths(R)) + ROUNDING
+    """Sample the rows, half by their weight and half by their pull on a linear fit."""
+    sizes = np.sqrt(squared_lengths(R) * (1 + squared_lengths(data.X))) + ROUNDING
     chance = count / 2 * data.w * (1 / data.size + sizes / (data.w @ sizes))  # eq:sample
     rows = np.unique(draw(order, chance, count))
     w, cells = data.w[rows] / np.minimum(chance[rows], 1), np.arange(len(rows))

@@ -1055,6 +1055,13 @@ def test_rare_events_keep_their_curves():
     assert ours > best - 0.02
 
 
+def test_samples_keep_rare_flags():
+    X = np.column_stack([rng(0).normal(size=(20_000, 3)), np.arange(20_000) < 20])
+    data = sm.prepare(X, rng(1).normal(size=(20_000, 1)), np.ones(20_000))
+    part = pr.sample(data, data.Y, pr.row_order(data), 2000)
+    assert np.sum(part.X[:, 3] > 0) >= 10  # an even sample would have 2
+
+
 def test_samples_keep_sums_unbiased():
     X, y = sample(n=20_000)
     data = sm.prepare(X, y[:, None] ** 3, 1.0 + np.arange(20_000) % 3)
@@ -2608,7 +2615,7 @@ PINNED = {
     ("fit 0", "predictions"): [1.572958861, 1.98256645],
     ("fit 3", "standard_errors"): [3.151806726, 2.184143783],
     ("fit 10", "predictions"): [0.41752507, 0.91908961],
-    ("fit 17", "predictions"): [1.560002544, 1.937259818],
+    ("fit 17", "predictions"): [1.559212509, 1.937318757],
     ("fit 20", "predictions"): [1.661836705, 1.900661287],
 }
 
