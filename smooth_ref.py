@@ -302,61 +302,90 @@ def knot_groups(z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
     return np.add.reduceat(w * z, starts) / total, np.add.reduceat(w * y, starts) / total, total
 
 
+class Band(NamedTuple):
+    """An (n, n) smoother matrix L, of which each row is 0 outside one window."""
+
+    columns: Index  # (n, length) consecutive in each row
+    entries: Array  # (n, length)
+
+    def __call__(self, y: Array) -> Array:
+        """Multiply y by L."""
+        return np.einsum("ij,ij->i", self.entries, y[self.columns])
+
+    def at(self, i: Index, j: Index) -> Array:
+        """Look up L[i, j]."""
+        place = (j - self.columns[i, 0]) % self.columns.shape[1]
+        return self.entries[i, place] * (self.columns[i, place] == j)
+
+
 def local_lines(offset: Array, kernel: Array) -> Array:
-    """Build the matrix whose row i, times y, is the kernel-weighted line's value at z[i]."""
-    share = kernel / kernel.sum(axis=1, keepdims=True)
-    mean = np.einsum("ij,ij->i", share, offset)[:, None]
-    centred = offset - mean
-    tilt = share * centred
-    variance = np.einsum("ij,ij->i", tilt, centred)[:, None]
-    return share - tilt * (mean / (variance + TIE_GAP**2))  # eq:local-line
+    """Find the weights on each row's y that give its kernel-weighted line at the offset 0."""
+    total = kernel.sum(axis=1, keepdims=True)
+    mean = np.einsum("ij,ij->i", kernel, offset)[:, None] / total
+    entries = offset - mean
+    variance = np.einsum("ij,ij,ij->i", kernel, entries, entries)[:, None] / total
+    entries *= -mean / (variance + TIE_GAP**2) / total
+    entries += 1 / total
+    entries *= kernel  # eq:local-line
+    return entries
+
+
+def tricube_lines(z: Array, w: Array, count: int) -> Band:
+    """Fit a line to each point's nearest neighbours, with weights that fall to 0 at the last."""
+    first = ((z[:-count] + z[count:]) / 2).searchsorted(z)  # past a midpoint, the window moves on
+    columns = first[:, None] + np.arange(count)
+    offset = z[columns] - z[:, None]
+    kernel = np.abs(offset) / np.maximum(-offset[:, :1], offset[:, -1:])
+    kernel = 1 - kernel * kernel * kernel
+    kernel *= kernel * kernel * w[columns]  # eq:tricube
+    return Band(columns, local_lines(offset, kernel))
 
 
 def local_linear(
     z: Array, y: Array, w: Array, size: float, span: float | str, within: float
 ) -> tuple[Array, float]:
     """Fit tricube local lines to knot groups; `within` is the squared error inside the groups."""
-    n = len(z)
-    offset = z - z[:, None]
-    cubes = np.abs(offset * offset * offset)
-    ranked = np.sort(cubes, axis=1)
+    n, rank = len(z), np.arange(len(z))
     fewest = min(n, max(int(np.ceil((FEWEST_ROWS - 2) * n / size - NUDGE)) + 1, 2))
     spans = LOCAL_SPANS if isinstance(span, str) else [span]
     best = (np.inf, y, 0.0)
     for count in sorted({max(int(s * n + NUDGE), fewest) for s in spans}, reverse=True):
-        near = 1 - np.minimum(cubes, ranked[:, [count - 1]]) / ranked[:, [count - 1]]
-        L = local_lines(offset, near * near * near * w)  # eq:tricube
-        score = gcv(within + w @ (y - L @ y) ** 2, L.trace(), size)
+        L = tricube_lines(z, w, count)
+        fitted, df = L(y), L.at(rank, rank).sum()
+        score = gcv(within + w @ (y - fitted) ** 2, df, size)
         if score < best[0] * (1 - TIE_GAP):
-            best = (score, L @ y, L.trace())
+            best = (score, fitted, df)
     return best[1:]
 
 
-def running_lines(z: Array, w: Array, size: float, span: float) -> Array:
-    """Build the local-line matrix for windows of equal length, centred in rank where they fit."""
+def running_lines(z: Array, w: Array, size: float, span: float) -> Band:
+    """Fit lines in windows of equal length, centred in rank where they fit."""
     n = len(z)
     fewest = int(np.ceil((FEWEST_ROWS * n / max(size, n) - 1) / 2 - NUDGE))
     half = max(int(span * n / 2 + 0.5), fewest)
-    rank = np.arange(n)
-    middle = np.minimum(np.maximum(rank, half), n - 1 - half)[:, None]
-    window = (middle - half <= rank) & (rank <= middle + half)  # eq:running-window
-    return local_lines(z - z[:, None], window * w)
+    length = min(2 * half + 1, n)
+    first = (np.arange(n) - half).clip(0, n - length)  # eq:running-window
+    columns = first[:, None] + np.arange(length)
+    return Band(columns, local_lines(z[columns] - z[:, None], w[columns]))
 
 
 def supersmoother(
     z: Array, y: Array, w: Array, size: float, span: float | str
 ) -> tuple[Array, float]:
     """Fit running lines to knot groups, with a span that is fixed or varies with z."""
+    rank = np.arange(len(z))
     if not isinstance(span, str):
         L = running_lines(z, w, size, span)
-        return L @ y, L.trace()
+        return L(y), L.at(rank, rank).sum()
     spans = np.array([TWEETER, MIDRANGE, WOOFER])
     lines = tweeter, midrange, _ = [running_lines(z, w, size, s) for s in spans]
-    errors = [np.abs(y - L @ y) / np.maximum(1 - L.diagonal(), LEAST_LEFT) for L in lines]
-    best = spans[np.argmin([midrange @ e for e in errors], axis=0)]  # eq:best-span
-    blend = [np.interp(midrange @ best, spans, only) for only in np.eye(3)]
-    mixed = sum(share[:, None] * L for share, L in zip(blend, lines, strict=True))
-    return tweeter @ (mixed @ y), np.sum(tweeter.T * mixed)  # eq:supersmoother
+    fitted, leverages = np.array([L(y) for L in lines]), np.array([L.at(rank, rank) for L in lines])
+    errors = np.abs(y - fitted) / np.maximum(1 - leverages, LEAST_LEFT)
+    best = midrange(spans[np.argmin([midrange(e) for e in errors], axis=0)])  # eq:best-span
+    blend = np.array([np.interp(best, spans, only) for only in np.eye(3)])
+    mirrored = blend[:, tweeter.columns] * [L.at(tweeter.columns, rank[:, None]) for L in lines]
+    df = np.sum(tweeter.entries * mirrored)
+    return tweeter((blend * fitted).sum(axis=0)), df  # eq:supersmoother
 
 
 def window_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float | str) -> Curve:
