@@ -26,7 +26,7 @@ else:
     from .smooth_ref import ROUNDING, TIE_GAP, TINY, row_blocks, standardise
 
 EPSILON = float(np.finfo(float).eps)
-BLOCK_ROWS = 2500  # handled at a time, so that memory does not grow with the rows
+BLOCK_ROWS = 1000  # of a matrix, multiplied or factored at a time: they stay in the cache
 MAX_CELLS = 10**9  # of an array that a small input can ask for: 8 GB
 
 

@@ -328,15 +328,11 @@ def best_start(data: Data, metric: Metric, R: Array, found: Any) -> tuple[Array,
     """Choose a new term's direction, loading and resolution: those of the best step function."""
     p, w, R = data.X.shape[1], data.w, R - data.w @ R / data.size
     A, finest = candidate_directions(data, metric, R, found), RESOLUTIONS[-1]
-    bins = (A * (finest / BIN_RANGE) @ data.X.T + finest / 2).clip(0, finest - 1).astype(np.intp)
-    bins += finest * np.arange(len(A))[:, None]
+    bins = A * (finest / BIN_RANGE) @ data.X.T
+    bins += finest / 2
+    bins = bins.clip(0, finest - 1, out=bins).astype(np.intp)
     own = w * np.minimum(w, 1) * squared_lengths(R)  # what a row adds to its bin's square
-    totals = np.array(
-        [
-            np.bincount(bins.ravel(), np.tile(v, len(A)), len(A) * finest)
-            for v in (w, own, *(w * R.T))
-        ]
-    )
+    totals = np.array([[np.bincount(j, v, finest) for j in bins] for v in (w, own, *(w * R.T))])
     fitted = 2 * p * own.sum() / data.size / R.shape[1] * (np.arange(len(A)) >= p)
     to_beat, least = -np.inf, FINER_SHARE * (w @ R**2).sum()
     for count in RESOLUTIONS:
@@ -348,7 +344,7 @@ def best_start(data: Data, metric: Metric, R: Array, found: Any) -> tuple[Array,
             k = np.argmax(gains >= gains.max() - TIE_GAP * data.size)
             best, to_beat = (k, steps[:, k], count), FINER_GAIN * max(gains[k], least)
     k, steps, count = best
-    filled = np.count_nonzero(totals[0].reshape(len(A), -1)[k])  # more intervals would stay empty
+    filled = np.count_nonzero(totals[0, k])  # more intervals would stay empty
     fine = min(count, int(filled)) if count > RESOLUTIONS[0] else 0
     return A[k], np.linalg.svd(steps, full_matrices=False)[0][:, 0], fine
 
@@ -411,8 +407,11 @@ class Loss(Protocol):
 
 def scalar_gram(D: Array, owner: Index, V: Array, w: Array) -> Array:
     """Form the Gauss-Newton matrix where each row's weighted Hessian is the number w."""
-    D, V = D * np.sqrt(w)[:, None], V[owner]
-    return (D.T @ D) * np.dot(V, V.T)  # eq:gram
+    G, root = np.zeros((len(owner), len(owner))), np.sqrt(w)[:, None]
+    for rows in sm.row_blocks(len(D), lin.BLOCK_ROWS):
+        weighted = D[rows] * root[rows]
+        G += weighted.T @ weighted
+    return G * np.dot(V[owner], V[owner].T)  # eq:gram
 
 
 class SquaredLoss(NamedTuple):
@@ -732,8 +731,9 @@ def refine(problem: Problem, start: Fit, judged: bool = True) -> Fit:
         moved = (data.w @ (change * loss.times(h, change))).sum() / t**2
         share = PASSING if passing else options.tol * problem.explained(fit.deviance)
         settled = moved <= n_iter * (share * fit.deviance + SETTLED_DF * fit.noise)  # eq:settled
-        if settled:
+        if settled or n_iter == options.max_iter:
             break
+        del D  # so that the next can have its memory
     fit = fit._replace(splines=None, system=system, n_iter=n_iter, converged=bool(settled))
     if judged:
         left_out, influence = leave_one_out(problem, system, D, R, h)
@@ -795,9 +795,9 @@ def design(fit: Fit, X: Array, splines: Array) -> Array:
     D, end = np.empty((len(X), len(fit.owner)), order="F"), len(fit.coef)
     D[:, :end] = splines
     for (a, curve, _), free in zip(fit.terms, fit.free, strict=True):
-        columns = X.T[free]
-        start, end = end, end + len(columns)
-        np.multiply(curve.slope(X @ a), columns, out=D.T[start:end])  # eq:design
+        start, end = end, end + np.count_nonzero(free)
+        X.T.take(free.nonzero()[0], axis=0, out=D.T[start:end], mode="clip")  # clip: no buffer
+        D.T[start:end] *= curve.slope(X @ a)  # eq:design
     return D
 
 
@@ -856,11 +856,10 @@ def leave_one_out(
     loss, fit = problem.loss, system.fit
     moved = fit.change(D, system.step)
     R = R - loss.times(h, moved)
-    response = (fit.loadings @ R.T)[fit.owner]  # (d, n)
-    response *= D.T
-    response = system.inverse @ response
-    response *= D.T
-    shift = (np.minimum(problem.data.w, problem.copy) * (fit.loadings[fit.owner].T @ response)).T
+    pulls, shift = fit.loadings @ R.T * np.minimum(problem.data.w, problem.copy), np.empty_like(R)
+    for rows in sm.row_blocks(len(D), lin.BLOCK_ROWS):
+        response = system.inverse @ (pulls[fit.owner, rows] * D[rows].T)  # (d, n)
+        shift[rows] = (response * D[rows].T).T @ fit.loadings[fit.owner]
     leverage = (shift * loss.times(h, shift)).sum(axis=1) / ((shift * R).sum(axis=1) + TINY)
     influence = shift / (1 - fit.most_leverage * np.clip(leverage, 0, 1))[:, None]  # eq:left-out
     return fit.output + moved - influence, influence
@@ -1015,7 +1014,7 @@ def step_on_all_rows(problem: Problem, fit: Fit) -> Fit:
     pairs = zip(fit.bases, fit.directions @ data.X.T, fit.intervals, strict=True)
     fit = fit._replace(bases=[basis.reaching(z, margin(M)) for basis, z, M in pairs])
     gram, gradient, F = np.zeros((d, d)), np.zeros(d), np.empty_like(data.Y)
-    for rows in sm.row_blocks(len(F), lin.BLOCK_ROWS):
+    for rows in sm.row_blocks(len(F), sm.EVALUATED_ROWS):
         X = data.X[rows]
         B = splines_at(fit.bases, seen(X, fit.directions.T))
         F[rows] = fit.change(B, fit.coef) + fit.intercept
@@ -1217,7 +1216,7 @@ class Posterior(NamedTuple):
         fit, V = self.fit, self.loadings
         members = fit.owner == np.arange(fit.size)[:, None]
         variance = np.zeros((len(Z), V.shape[1]))
-        for rows in sm.row_blocks(len(Z), lin.BLOCK_ROWS):
+        for rows in sm.row_blocks(len(Z), sm.EVALUATED_ROWS):
             X = seen(Z[rows], self.view)
             D = design(fit, X, splines_at(fit.bases, seen(X, fit.directions.T))).T
             for own, v in zip(members, V, strict=True):

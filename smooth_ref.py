@@ -49,7 +49,7 @@ def fit_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float 
 # Rows: the left value and slope, then the right ones. Columns: their weights in powers of t.
 HERMITE = np.array([[1.0, 0, -3, 2], [0, 1, -2, 1], [0, 0, 3, -2], [0, 0, -1, 1]])
 HERMITE_SLOPE = HERMITE @ np.diag([1, 2, 3], -1)  # the same for the derivative in t
-EVALUATED_ROWS = 10_000  # at a time: few enough to stay in the processor's cache
+EVALUATED_ROWS = 5000  # at a time, so that memory does not grow with the rows
 
 
 def row_blocks(n: int, size: int) -> list[slice]:
@@ -476,29 +476,27 @@ def standardise(X: Array, w: Array) -> tuple[Array, Array, Array]:
 
 def prepare(X: Array, Y: Array, w: Array, classes: bool = False) -> Data:
     """Merge equal rows, weigh them, clip wild values and standardise. Classes stay 0 and 1."""
-    columns = [*np.asfortranarray(X).T, *np.asfortranarray(Y).T]
-    keys = fingerprints(*columns)
+    xs, ys = np.ascontiguousarray(X.T), np.ascontiguousarray(Y.T)  # the columns
+    keys = fingerprints(*xs, *ys)
     order = np.argsort(keys)
     order = order[w[order] > 0]
     starts = np.flatnonzero(np.append(True, np.diff(keys[order]) != 0))
-    columns = [column[order[starts]] for column in columns]
-    given, p = w[order], X.shape[1]
+    xs, ys, given = xs.take(order[starts], axis=1), ys.take(order[starts], axis=1), w[order]
     copies = np.add.reduceat(np.clip(given, 1, 1 / ROUNDING), starts)
     w = np.add.reduceat(np.maximum(np.ldexp(given, -np.frexp(w.max())[1]), ROUNDING), starts)
 
     size, most, cells = w.sum() ** 2 / (w @ w), float(len(w)), np.arange(len(w))  # eq:kish
     if copies.max() > 1:
-        counted = np.all([recurs(column) for column in columns], axis=0)
+        counted = np.all([recurs(column) for column in (*xs, *ys)], axis=0)
         most = float(np.where(counted, copies, 1).sum())  # eq:copies
-        keys = np.where(counted, fingerprints(*columns[:p]), keys[order[starts]])
+        keys = np.where(counted, fingerprints(*xs), keys[order[starts]])
         cells = np.unique(keys, return_inverse=True)[1]
         size = most if counted.all() and cells.max() < FEW_CELLS else size
     w *= size / w.sum()
 
-    low, high = np.transpose([fence(column) for column in columns[:p]])
-    X, Y = np.array(columns[:p]).T, np.array(columns[p:]).T
-    del columns
-    X, centre, scale = standardise(np.clip(X, low, high, out=X), w)
+    low, high = np.transpose([fence(column) for column in xs])
+    X, Y = np.clip(xs.T, low, high, out=xs.T), ys.T
+    X, centre, scale = standardise(X, w)
     Y, mean, deviation = (Y, 0 * Y[0], 0 * Y[0] + 1) if classes else standardise(Y, w)
     reach = REACH * high - REACH * low
     units = centre, scale, mean, deviation * Y.any(axis=0)  # a constant output stays constant
