@@ -11,6 +11,7 @@ Sizes: n rows, p features, q outputs, K terms, d unknowns. Rows are the first ax
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -364,6 +365,7 @@ MAX_PENALTY = 1e4  # per observation: holds a coefficient at 0, yet lets it come
 INCLUSION = 2 / 3  # the chance that a feature enters a term: high, as a lost one is hard to regain
 PRIOR_WEIGHTS = 20  # that this chance counts for, beside a term's own: only many can lower it
 DROPPED_ODDS = 100  # against a weight, at which it is held at zero and is no longer an unknown
+IDLE_BEND = 0.03  # degrees of freedom: a bend that could not take so many is no unknown either
 SETTLED_DF = 0.25  # a step that moves the output by less than so many degrees of freedom is noise
 PASSING = 0.1  # in the place of tol, for a size that the next will refine anyway
 MAX_LEVERAGE = 0.99  # so that a row which is fitted exactly still has a finite error
@@ -474,6 +476,7 @@ class Problem(NamedTuple):
     intervals: int  # of a curve that is not a fine one
     inclusion: float  # the prior chance that a weight is not zero
     screened: float  # the columns of the table for each that the fit sees
+    whole: float  # the size of the table, of which the data may be a sample
     copy: float  # the most weight that leaving one observation out takes from a row
     null: float = np.inf  # the constant's deviance
 
@@ -610,7 +613,7 @@ class Search(NamedTuple):
 def at_limit(fit: Fit) -> bool:
     """Tell whether one more term would make a step too costly."""
     unknowns = len(fit.owner) + fit.free.shape[1] + ui.CURVE_UNKNOWNS
-    return len(fit.coef) > MAX_COEFFICIENTS or unknowns > ui.MAX_UNKNOWNS
+    return np.sum(fit.intervals + 3) > MAX_COEFFICIENTS or unknowns > ui.MAX_UNKNOWNS
 
 
 def searched_df(problem: Problem, fit: Fit) -> float:
@@ -721,7 +724,7 @@ def refine(problem: Problem, start: Fit, judged: bool = True) -> Fit:
         if fit.deviance <= ceiling:
             break
     passing = options.n_components != "auto" and fit.size < options.n_components
-    for n_iter in range(1, options.max_iter + 1):
+    for n_iter in itertools.count(1):
         D, (R, h) = design(fit, data.X, fit.splines), loss.expand(data.Y, fit.output)
         fit = fit._replace(splines=None, system=None)  # to free their memory
         system = linearise(problem, fit, *normal_equations(loss, fit, D, data.w, R, h))
@@ -732,15 +735,14 @@ def refine(problem: Problem, start: Fit, judged: bool = True) -> Fit:
         share = PASSING if passing else options.tol * problem.explained(fit.deviance)
         settled = moved <= n_iter * (share * fit.deviance + SETTLED_DF * fit.noise)  # eq:settled
         if settled or n_iter == options.max_iter:
+            if judged:
+                left_out, influence = leave_one_out(problem, system, D, R, h)
+                fit = fit._replace(left_out=left_out, influence=influence)
             break
         del D  # so that the next can have its memory
-    fit = fit._replace(splines=None, system=system, n_iter=n_iter, converged=bool(settled))
-    if judged:
-        left_out, influence = leave_one_out(problem, system, D, R, h)
-        fit = fit._replace(left_out=left_out, influence=influence)
     if options.verbose:
-        print(f"{len(D)} rows, terms: {fit.size}, deviance: {fit.deviance:.4g}", flush=True)
-    return fit
+        print(f"{len(R)} rows, terms: {fit.size}, deviance: {fit.deviance:.4g}", flush=True)
+    return fit._replace(splines=None, system=system, n_iter=n_iter, converged=bool(settled))
 
 
 def curve_penalty(problem: Problem, fit: Fit) -> Array:
@@ -774,14 +776,18 @@ def splines_at(bases: list[Basis], Z: Array) -> Array:
 def solve_curves(problem: Problem, fit: Fit, t: float) -> Fit:
     """Lay new knots, and solve for all curves by a Newton step of size t from the fit's output."""
     data, loss, Z = problem.data, problem.loss, fit.directions @ problem.data.X.T
-    pairs = zip(Z, fit.intervals.tolist(), strict=True)
-    bases = [sm.spline_basis(z, M, problem.options.mode, margin(M)) for z, M in pairs]
+    R, h = loss.expand(data.Y, fit.output)
+    information = problem.whole / data.size * (data.w @ loss.diagonal(h)).mean() + TINY
+    bases = []
+    for z, M, stiffness in zip(Z, fit.intervals.tolist(), fit.stiffness, strict=True):
+        basis = sm.spline_basis(z, M, problem.options.mode, margin(M))
+        bases.append(basis.trimmed(IDLE_BEND * stiffness / information))
     shape = np.concatenate([np.arange(len(basis.steepness)) for basis in bases])
     owner = np.concatenate([(shape == 0).cumsum() - 1, fit.free.nonzero()[0]])
     steepness = np.concatenate([basis.steepness for basis in bases])
     fit = fit._replace(bases=bases, owner=owner, shape=shape, steepness=steepness)
 
-    B, (R, h) = splines_at(bases, Z.T), loss.expand(data.Y, fit.output)
+    B = splines_at(bases, Z.T)
     h = t * h + (1 - t) / data.size * (data.w @ h)  # so that a short step is short on every row
     target = t * R + loss.times(h, fit.output - fit.intercept)
     gram, moment = normal_equations(loss, fit, B, data.w, target, h)
@@ -794,9 +800,9 @@ def design(fit: Fit, X: Array, splines: Array) -> Array:
     """Differentiate each curve's value in its own unknowns, shape (n, d)."""
     D, end = np.empty((len(X), len(fit.owner)), order="F"), len(fit.coef)
     D[:, :end] = splines
-    for (a, curve, _), free in zip(fit.terms, fit.free, strict=True):
-        start, end = end, end + np.count_nonzero(free)
-        X.T.take(free.nonzero()[0], axis=0, out=D.T[start:end], mode="clip")  # clip: no buffer
+    for (a, curve, _), free in zip(fit.terms, map(np.flatnonzero, fit.free), strict=True):
+        start, end = end, end + len(free)
+        X.T.take(free, axis=0, out=D.T[start:end], mode="clip")  # clip: no buffer
         D.T[start:end] *= curve.slope(X @ a)  # eq:design
     return D
 
@@ -980,8 +986,8 @@ def posed(data: Data, whole: Data, loss: Loss, options: Options) -> Problem:
     intervals = min(max(int(INTERVAL_RATE * whole.size**0.25), MIN_INTERVALS), MAX_INTERVALS)
     screened = whole.X.shape[1] / p
     inclusion = INCLUSION / screened
-    metric, constant = feature_metric(data), loss.constant(whole)
-    return Problem(data, loss, options, metric, constant, intervals, inclusion, screened, copy)
+    facts = loss.constant(whole), intervals, inclusion, screened, whole.size, copy
+    return Problem(data, loss, options, feature_metric(data), *facts)
 
 
 def row_order(data: Data) -> Index:

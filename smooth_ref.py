@@ -212,6 +212,13 @@ class Basis(NamedTuple):
         values[-1] = values[-2] + (knots[-1] - knots[-2]) * self.slopes[-2]
         return Basis(knots, values, self.slopes, self.steepness)
 
+    def trimmed(self, least: float) -> Basis:
+        """Drop the bends of a smaller mean square at the inner knots, but never the steepest."""
+        inner = self.values[1:-1]
+        keep = np.einsum("jm,jm->m", inner, inner) >= least * len(inner)  # eq:idle-bend
+        keep[1] = keep[-1] = keep[0] = True
+        return Basis(self.knots, self.values[:, keep], self.slopes[:, keep], self.steepness[keep])
+
     def weights(self, z: Array) -> tuple[Index, Array]:
         """Write a curve at z as a weighted sum of four rows of its values stacked on its slopes."""
         j, width, t = locate(self.knots, z)

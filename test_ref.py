@@ -482,7 +482,7 @@ def unknowns(fit):
 
 def slow_curves(fit, theta):
     """Split unknowns into each term's curve, on the fit's knots, and direction."""
-    coefs, A = np.split(theta[:-6], 2), theta[-6:].reshape(2, 3)
+    coefs, A = np.split(theta[:-6], [len(fit.bases[0].steepness)]), theta[-6:].reshape(2, 3)
     return [(basis.curve(c), c, a) for basis, c, a in zip(fit.bases, coefs, A, strict=True)]
 
 
@@ -501,9 +501,9 @@ def slow_slopes(fit, theta):
 
 
 def slow_penalty(problem, fit, theta):
-    (b, s), c = slow_slopes(fit, theta), theta[:-6].reshape(2, -1)
-    floor = problem.loss.floor * fit.noise * (s @ s + c[:, 0] @ c[:, 0])
-    return fit.stiffness @ (c[:, 2:] ** 2).sum(axis=1) + np.sum(fit.ridge * b**2) + floor
+    (b, s), coefs = slow_slopes(fit, theta), [c for _, c, _ in slow_curves(fit, theta)]
+    floor = problem.loss.floor * fit.noise * (s @ s + sum(c[0] ** 2 for c in coefs))
+    return fit.stiffness @ [c[2:] @ c[2:] for c in coefs] + np.sum(fit.ridge * b**2) + floor
 
 
 def slow_rows(problem, F):
@@ -665,6 +665,18 @@ def test_a_curved_terms_trace_and_leave_one_out_match_real_refits():
     assert np.sum((Y - real) ** 2) > 1.3 * np.sum((Y - F) ** 2)
     gcv = np.mean((Y - F) ** 2) / (1 - system.df.sum() / 40) ** 2
     assert pr.noise_level(problem, system) == pytest.approx(gcv, rel=0.03)
+
+
+@pytest.mark.parametrize("stiffness", [0.1, 3, 100])
+def test_idle_bends_go_and_are_not_missed(stiffness, monkeypatch):
+    problem, fit = one_term(24, n=400)
+    start = fit._replace(stiffness=np.array([stiffness]), output=0 * fit.output)
+    trimmed = pr.solve_curves(problem, start, 1)
+    monkeypatch.setattr(pr, "IDLE_BEND", 0)
+    full = pr.solve_curves(problem, start, 1)
+    squares = np.mean(full.bases[0].values[1:-1, 2:] ** 2, axis=0)
+    assert len(trimmed.coef) == 2 + np.sum(400 * squares >= 0.03 * stiffness) < len(full.coef)
+    assert np.sum((trimmed.output - full.output) ** 2) < 0.05 * full.deviance / 400  # of the noise
 
 
 def test_stiffness_is_the_maximum_of_the_evidence():
@@ -1021,8 +1033,16 @@ def test_a_small_search_outlasts_one_useless_size(true, tried):
 def test_a_fit_that_is_worse_than_the_constant_gives_way_to_it():
     X, y = rng(0).normal(size=(200, 6)), rng(1).normal(size=200)
     close(Regressor(n_components=4).fit(X[:30], y[:30]).predict(X), y[:30].mean())
-    labels = y[:30] > 0.5
-    close(Classifier(n_components=4).fit(X[:30], labels).predict_proba(X)[:, 1], labels.mean())
+    worse = 0
+    for labels in rng(2).random((8, 30)) < 0.3:
+        data = sm.prepare(X[:30], np.eye(2)[1 * labels], np.ones(30), classes=True)
+        model = Classifier(n_components=4).fit(X[:30], labels)
+        problem, fit = pr.joint_fit(data, pc.LogLoss(0.01), pr.Options(*model._options()))[:2]
+        constant = -2 * np.log(np.where(labels, labels.mean(), 1 - labels.mean())).sum()
+        if problem.deviance(fit.left_out) > constant:
+            worse += 1
+            close(model.predict_proba(X)[:, 1], labels.mean())
+    assert worse
 
 
 def test_tiny_tables_do_not_collect_idle_terms():
@@ -2611,11 +2631,11 @@ def vectors():
 PINNED = {
     ("equation 3", "omega"): [0.0, 0.0],
     ("smoother 1", "g"): [0.094186168, 0.094186158],
-    ("step 2", "ridge"): [297.643491058, 0.128343303],
-    ("fit 0", "predictions"): [1.572958861, 1.98256645],
-    ("fit 3", "standard_errors"): [3.151806726, 2.184143783],
-    ("fit 10", "predictions"): [0.41752507, 0.91908961],
-    ("fit 17", "predictions"): [1.559212509, 1.937318757],
+    ("step 2", "ridge"): [298.204913839, 0.12831488],
+    ("fit 0", "predictions"): [1.573463566, 1.98316506],
+    ("fit 3", "standard_errors"): [3.053474751, 1.62643189],
+    ("fit 10", "predictions"): [0.417552007, 0.919058211],
+    ("fit 17", "predictions"): [1.559318538, 1.93735158],
     ("fit 20", "predictions"): [1.661836705, 1.900661287],
 }
 
