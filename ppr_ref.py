@@ -1269,7 +1269,8 @@ def fit_model(data: Data, loss: Loss, options: Options, readout: Array) -> tuple
         lambda search: loss.expand(data.Y, search.fit.output)[0],
     )
     problem, fit, scores, limited, view = search
-    dfs = 1 + fit.by_curve(fit.system.df[: len(fit.coef)] * (fit.shape > 0))
+    last = fit.system.fit  # before the last step, which may have changed the bends
+    dfs = 1 + last.by_curve(fit.system.df[: len(last.coef)] * (last.shape > 0))
     pairs = zip(fit.terms, dfs.tolist(), strict=True)
     terms = [Term(a, replace(curve, df=df), v) for (a, curve, v), df in pairs]
     n_iter, converged, swaps = fit.n_iter, fit.converged, []

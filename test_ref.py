@@ -679,6 +679,14 @@ def test_idle_bends_go_and_are_not_missed(stiffness, monkeypatch):
     assert np.sum((trimmed.output - full.output) ** 2) < 0.05 * full.deviance / 400  # of the noise
 
 
+def test_a_curves_df_survives_bends_that_come_back_in_the_last_step():
+    for seed in range(8):
+        x = rng(seed).normal(size=75)
+        y = np.sin(x) + 0.1 * rng(seed + 99).normal(size=75)
+        df = Regressor().fit(x[:, None], y).terms_[0].curve.df
+        assert df == pytest.approx(sm.smooth(x, y).df, abs=2.5)
+
+
 def test_stiffness_is_the_maximum_of_the_evidence():
     problem, fit = one_term(6)
     problem = problem._replace(loss=pr.SquaredLoss(floor=0))
