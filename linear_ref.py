@@ -272,7 +272,8 @@ def polynomial_features(X: ArrayLike, degree: int) -> Array:
             last = end
             for j, start in enumerate(starts):
                 starts[j], end = end, end + last - start
-                result[:, starts[j] : end] = X[:, [j]] * result[:, start:last]  # eq:monomials
+                new = result[:, starts[j] : end]
+                np.multiply(result[:, [j]], result[:, start:last], out=new)  # eq:monomials
     return ui.as_numbers("the polynomial of X", result)
 
 

@@ -1003,6 +1003,11 @@ def draw(order: Index, weights: Array, count: int) -> Index:
     return order[total.searchsorted((np.arange(count) + 1 / np.pi) * (total[-1] / count))]
 
 
+def residuals(data: Data, loss: Loss, fit: Fit) -> Array:
+    """Find what a fit, perhaps to a sample, leaves of all the rows."""
+    return loss.expand(data.Y, output(fit.intercept, fit.terms, data.X))[0]
+
+
 def sample(data: Data, R: Array, order: Index, count: int) -> Data:
     """Sample the rows, half by their weight and half by their pull on a linear fit."""
     sizes = np.sqrt(squared_lengths(R) * (1 + squared_lengths(data.X))) + ROUNDING
@@ -1066,12 +1071,12 @@ def calibration(problem: Problem, loss: Loss, F: Array) -> tuple[float, Array]:
     prior = SCALE_PRECISION * problem.noise(float(w @ loss.deviances(Y, F)))
     for _ in range(CALIBRATION_STEPS if loss.tied else 1):
         R, h = loss.expand(Y, shift + scale * F)
-        weights = w[:, None] * loss.diagonal(h) + TINY
-        centre = (weights * F).sum(axis=0) / weights.sum(axis=0)
+        total = w @ loss.diagonal(h) + TINY
+        centre = w @ (loss.diagonal(h) * F) / total
         gradient = w @ (R * (F - centre)).sum(axis=1) - prior * (scale - 1)
-        curvature = w @ ((F - centre) * loss.times(h, F - centre)).sum(axis=1) + prior
+        curvature = w @ (loss.times(h, F - centre) * (F - centre)).sum(axis=1) + prior
         change = max(gradient / curvature, -scale)  # eq:calibration
-        level = problem.outputs / len(shift) * (w @ R) / (weights.sum(axis=0) + loss.tied)
+        level = problem.outputs / len(shift) * (w @ R) / (total + loss.tied)
         scale, shift = scale + change, shift + level - change * centre
     return scale, shift
 
@@ -1109,10 +1114,7 @@ def joint_fit(data: Data, loss: Loss, options: Options) -> Search:
     for count in stages:
         if count == n and fit.size == options.n_components:
             break
-        part = whole
-        if count < n:
-            R = loss.expand(data.Y, output(fit.intercept, fit.terms, data.X))[0]
-            part = sample(data, R, order, count)
+        part = sample(data, residuals(data, loss, fit), order, count) if count < n else whole
         fit = fit._replace(output=output(fit.intercept, fit.terms, part.X))
         problem = posed(part, data, tightened, options)
         search = pursue(problem, fit, last=count == stages[-1])._replace(view=view)

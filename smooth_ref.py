@@ -521,9 +521,9 @@ def recounted(
     data: Data, fit: Callable[[Data], Result], residuals: Callable[[Result], Array]
 ) -> tuple[Data, Result]:
     """Fit, and fit again while the residuals show that the weights hold more evidence."""
-    R, result = data.Y - data.w @ data.Y / data.size, None
+    result = None
     while RECOUNT * data.size < data.most:
-        R = R if result is None else residuals(result)
+        R = data.Y - data.w @ data.Y / data.size if result is None else residuals(result)
         size = min(effective_size(data.w, R, data.cells), data.most)
         if size > RECOUNT * data.size:
             data = data.resized(size)
