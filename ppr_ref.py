@@ -325,16 +325,20 @@ def candidate_directions(data: Data, metric: Metric, R: Array, found: Any) -> Ar
     return np.vstack([metric.normalised(np.eye(len(W))), base, mixes, odd])
 
 
-def best_start(data: Data, metric: Metric, R: Array, found: Any) -> tuple[Array, Array, int]:
+def best_start(
+    data: Data, metric: Metric, R: Array, found: Any, odd: bool = False
+) -> tuple[Array, Array, int]:
     """Choose a new term's direction, loading and resolution: those of the best step function."""
     p, w, R = data.X.shape[1], data.w, R - data.w @ R / data.size
     A, finest = candidate_directions(data, metric, R, found), RESOLUTIONS[-1]
+    tried = np.arange(len(A))[-MIXED_STARTS if odd else 0 :]
+    A, oblique = A[tried], tried >= p
     bins = A * (finest / BIN_RANGE) @ data.X.T
     bins += finest / 2
     bins = bins.clip(0, finest - 1, out=bins).astype(np.intp)
     own = w * np.minimum(w, 1) * squared_lengths(R)  # what a row adds to its bin's square
     totals = np.array([[np.bincount(j, v, finest) for j in bins] for v in (w, own, *(w * R.T))])
-    fitted = 2 * p * own.sum() / data.size / R.shape[1] * (np.arange(len(A)) >= p)
+    fitted = 2 * p * own.sum() / data.size / R.shape[1] * oblique
     to_beat, least = -np.inf, FINER_SHARE * (w @ R**2).sum()
     for count in RESOLUTIONS:
         binned = totals.reshape(len(totals), len(A), count, -1) @ np.ones(finest // count)
@@ -366,6 +370,7 @@ INCLUSION = 2 / 3  # the chance that a feature enters a term: high, as a lost on
 PRIOR_WEIGHTS = 20  # that this chance counts for, beside a term's own: only many can lower it
 DROPPED_ODDS = 100  # against a weight, at which it is held at zero and is no longer an unknown
 IDLE_BEND = 0.03  # degrees of freedom: a bend that could not take so many is no unknown either
+LEAST_GAIN = 0.2  # of what it promised: a full step that gains less overshoots, and can cycle
 SETTLED_DF = 0.25  # a step that moves the output by less than so many degrees of freedom is noise
 PASSING = 0.1  # in the place of tol, for a size that the next will refine anyway
 MAX_LEVERAGE = 0.99  # so that a row which is fitted exactly still has a finite error
@@ -582,7 +587,7 @@ def pursue(problem: Problem, fit: Fit, last: bool) -> Search:
     scores = {fit.size: score(problem, fit) / (problem.null + JITTER)}
     while fit.size < min(most, best.size + 1 + (best.size < few)) and not at_limit(fit):
         problem = problem.tightened(best.left_out)
-        fit = refine(problem, with_new_term(problem, fit))
+        fit = refine(problem, with_new_term(problem, fit, odd=fit is not best))
         scores[fit.size] = scores[best.size] * score_ratio(problem, fit, best, tol)
         best = fit if scores[fit.size] < scores[best.size] else best
     limited = automatic and fit is best
@@ -659,10 +664,10 @@ def with_terms(problem: Problem, fit: Fit, A: Array, V: Array, intervals: int) -
     return fit._replace(noise=problem.noise(problem.deviance(fit.output)), **parts)
 
 
-def with_new_term(problem: Problem, fit: Fit) -> Fit:
-    """Start one more term on a fit's residuals."""
+def with_new_term(problem: Problem, fit: Fit, odd: bool = False) -> Fit:
+    """Start one more term on a fit's residuals, perhaps from the odd starts alone."""
     R = problem.loss.expand(problem.data.Y, fit.output)[0]
-    a, v, fine = best_start(problem.data, problem.metric, R, fit.directions)
+    a, v, fine = best_start(problem.data, problem.metric, R, fit.directions, odd)
     return with_terms(problem, fit, a[None], v[None], max(fine, problem.intervals))
 
 
@@ -933,12 +938,13 @@ def joint_step(
     problem: Problem, fit: Fit, wanted: Any, system: System, D: Array, R: Array, h: Array
 ) -> tuple[Fit, float]:
     """Move all directions and loadings as far as lowers the objective, and solve for the curves."""
-    step = np.linalg.solve(*penalised(problem, fit, system))[: len(fit.owner)]  # eq:joint-step
+    H, pull = penalised(problem, fit, system)
+    step = np.linalg.solve(H, pull)[: len(fit.owner)]  # eq:joint-step
     turn, shift = np.zeros(fit.free.shape), np.zeros((fit.size + 1, R.shape[1]))
     turn[fit.free] = step[len(fit.coef) :]
     if problem.outputs > 1:
         shift = loading_step(problem, fit, R - problem.loss.times(h, fit.change(D, step)), h)
-    to_beat = objective(problem, fit)
+    before, promised = objective(problem, fit), step @ pull[: len(step)]
     for t in STEP_SIZES:
         free = wanted if t == 1 else wanted | fit.free
         moved = fit._replace(
@@ -948,7 +954,7 @@ def joint_step(
             free=free,
         )
         trial = solve_curves(problem, moved, t)
-        if objective(problem, trial) < to_beat:
+        if before - objective(problem, trial) > LEAST_GAIN * t**2 * promised:  # eq:least-gain
             return trial, t
     return fit, 1
 

@@ -1022,6 +1022,28 @@ def test_steps_end_early_where_nothing_is_at_stake():
     assert Regressor(2, tol=1e-9).fit(X, wavy(X) + rng(5).normal(size=300)).n_iter_ < 8
 
 
+def dense_ridges(n, p, seed):
+    """Draw three ridges in all of many features; also give the direction of the fast sine."""
+    r = rng(seed)
+    X, A = r.normal(size=(n, p)), np.linalg.qr(r.normal(size=(p, 3)))[0]
+    u, v, w = (X @ A).T
+    return X, np.sin(2 * u) + v * v / 2 + np.tanh(3 * w) + 0.3 * r.normal(size=n), A[:, 0]
+
+
+def test_steps_that_overshoot_do_not_cycle():
+    for seed in range(6):
+        assert (
+            Regressor(3).fit(*dense_ridges(600, 80, seed)[:2]).n_iter_ < 20
+        )  # a cycle takes about 40
+
+
+def test_the_second_try_finds_a_hidden_wave():
+    found = 0
+    for X, y, wave in (dense_ridges(400, 30, seed) for seed in range(10)):
+        found += np.abs(Regressor().fit(X, y).proj_dirs_ @ wave).max() > 0.95
+    assert found >= 8
+
+
 def test_a_row_that_fits_itself_has_a_finite_error():
     problem, fit = one_term(12, n=4)
     system, *parts = settled(problem, fit._replace(ridge=1e-12 * fit.ridge))
@@ -2643,7 +2665,7 @@ PINNED = {
     ("fit 0", "predictions"): [1.573463566, 1.98316506],
     ("fit 3", "standard_errors"): [3.053474751, 1.62643189],
     ("fit 10", "predictions"): [0.417552007, 0.919058211],
-    ("fit 17", "predictions"): [1.559318538, 1.93735158],
+    ("fit 17", "predictions"): [1.55854699, 1.937145764],
     ("fit 20", "predictions"): [1.661836705, 1.900661287],
 }
 

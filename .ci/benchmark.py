@@ -121,8 +121,8 @@ def report(title, ratios):
 
 
 def accuracy():
-    """Compare unexplained variances. Each table's best peer is picked on the test set."""
-    ridge, over_r, over_best = linear_model.RidgeCV(np.logspace(-4, 4, 25)), {}, {}
+    """Compare unexplained variances and times. Each table's best peer is picked on the test set."""
+    ridge, over_r, over_best, slower = linear_model.RidgeCV(np.logspace(-4, 4, 25)), {}, {}, {}
     peers = [
         ridge,
         make_pipeline(SplineTransformer(n_knots=6), ridge),
@@ -131,12 +131,14 @@ def accuracy():
     ]
     settings = [(k, s, 2) for k in (1, 2, 3, 4, 6) for s in ("supsmu", "gcvspline")]
     for name, splits in tables(AMOUNTS):
-        ours = measure(splits, run_python, ProjectionPursuitRegressor())[1]
+        seconds, ours = measure(splits, run_python, ProjectionPursuitRegressor())
+        times, errors = np.transpose([measure(splits, run_python, peer) for peer in peers])
         over_r[name] = ours / np.nanmin([measure(splits, run_r, *s)[1] for s in settings])
-        over_best[name] = ours / min(measure(splits, run_python, peer)[1] for peer in peers)
-        print(f"{name}: {over_r[name]:.2f}, {over_best[name]:.2f}", flush=True)
+        over_best[name], slower[name] = ours / errors.min(), seconds / times[2]
+        print(f"{name}: {over_r[name]:.2f}, {over_best[name]:.2f}, {slower[name]:.2f}", flush=True)
     report("over R's ppr", over_r)
     report("over the best other model", over_best)
+    report("time over boosting's", slower)
 
 
 def classes():
