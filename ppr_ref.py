@@ -3,7 +3,7 @@
 Read ``friedman_stuetzle`` first: it is the classical loop. Then read ``pursue`` and ``refine``,
 which are the joint fit that the regressor runs.
 
-Part of ppr-ref 2.0.0. Needs NumPy, interface_ref.py, smooth_ref.py and linear_ref.py. A comment
+Part of ppr-ref 2.1.0. Needs NumPy, interface_ref.py, smooth_ref.py and linear_ref.py. A comment
 ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
 
 Sizes: n rows, p features, q outputs, K terms, d unknowns. Rows are the first axis of every table.
@@ -57,7 +57,7 @@ __all__ = [
     "polynomial_features",
     "principal_directions",
 ]
-__version__ = "2.0.0"
+__version__ = "2.1.0"
 
 
 # The model
@@ -359,7 +359,7 @@ def best_start(
 TAIL = 9.0  # mean losses, or three deviations: past it a residual costs only logarithmically
 LEAST_PENALTY = 0.2  # per unit of noise, on a curve's steepness: keeps terms from cancelling
 EXACT = 1e-3  # of y's variance: a residual this small is no outlier, and no reason for a term
-FEW_TERMS = 4  # below it, try past a term that does not pay; later that is dear, and seldom helps
+FEW_TERMS = 3  # beyond one per output: past so many, a second try is dear and seldom helps
 MAX_COEFFICIENTS = 1000  # of all curves, past which no term is added: a step costs their square
 INTERVAL_RATE, MIN_INTERVALS, MAX_INTERVALS = 1.75, 12, 24  # of a curve, by the size's fourth root
 CURVE_MARGIN = 0.1  # of its range, by which a curve goes on straight past the data
@@ -577,7 +577,7 @@ def pursue(problem: Problem, fit: Fit, last: bool) -> Search:
     automatic, tol = problem.options.n_components == "auto", problem.options.tol
     most = math.inf if automatic else problem.options.n_components
     problem = problem.tightened(fit.output)
-    few = 0 if fit.size else FEW_TERMS  # an earlier stage has had its second tries
+    few = 0 if fit.size else problem.outputs + FEW_TERMS  # an earlier stage had the second tries
     fit = fit if fit.size else with_first_terms(problem, fit, most)
     while last and not automatic and fit.size < most:
         fit = refine(problem, fit, judged=False)

@@ -1052,10 +1052,10 @@ def test_a_row_that_fits_itself_has_a_finite_error():
     assert np.abs(pr.leave_one_out(problem, unsettled, D, R + 1e-3, h)[1]).max() < 1
 
 
-@pytest.mark.parametrize(("true", "tried"), [(2, 4), (4, 5)])
-def test_a_small_search_outlasts_one_useless_size(true, tried):
+@pytest.mark.parametrize(("true", "q", "tried"), [(2, 1, 4), (4, 1, 5), (4, 2, 6)])
+def test_a_small_search_outlasts_one_useless_size(true, q, tried):
     X = rng(0).normal(size=(600, 5))
-    y = np.cos(2 * X[:, :true]).sum(axis=1) + 0.2 * rng(1).normal(size=600)
+    y = np.cos(2 * X[:, :true]).reshape(600, q, -1).sum(axis=2) + 0.2 * rng(1).normal(size=(600, q))
     scores = dict(Regressor().fit(X, y).to_dict()["scores"])
     assert max(scores) == tried and min(scores, key=scores.get) == true
 
