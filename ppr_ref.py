@@ -11,7 +11,6 @@ Sizes: n rows, p features, q outputs, K terms, d unknowns. Rows are the first ax
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,7 +32,7 @@ if TYPE_CHECKING or not __package__:
         polynomial_features,
         principal_directions,
     )
-    from smooth_ref import ROUNDING, TIE_GAP, TINY, Basis, Curve, Data, Index
+    from smooth_ref import ROUNDING, TIE_GAP, TINY, Basis, Curve, Data, Index, squared_lengths
 else:
     from . import interface_ref as ui
     from . import linear_ref as lin
@@ -46,7 +45,7 @@ else:
         polynomial_features,
         principal_directions,
     )
-    from .smooth_ref import ROUNDING, TIE_GAP, TINY, Basis, Curve, Data, Index
+    from .smooth_ref import ROUNDING, TIE_GAP, TINY, Basis, Curve, Data, Index, squared_lengths
 
 __all__ = [
     "ProjectionPursuitRegressor",
@@ -215,11 +214,6 @@ def classical_loop(data: Data, options: Options) -> Backfit:
             break
         fit = more
     return fit
-
-
-def squared_lengths(R: Array) -> Array:
-    """Sum the squares of each row."""
-    return np.einsum("ij,ij->i", R, R)
 
 
 def unexplained(data: Data, R: Array) -> float:
@@ -729,7 +723,7 @@ def refine(problem: Problem, start: Fit, judged: bool = True) -> Fit:
         if fit.deviance <= ceiling:
             break
     passing = options.n_components != "auto" and fit.size < options.n_components
-    for n_iter in itertools.count(1):
+    for n_iter in range(1, options.max_iter + 1):
         D, (R, h) = design(fit, data.X, fit.splines), loss.expand(data.Y, fit.output)
         fit = fit._replace(splines=None, system=None)  # to free their memory
         system = linearise(problem, fit, *normal_equations(loss, fit, D, data.w, R, h))

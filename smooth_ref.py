@@ -57,6 +57,11 @@ def row_blocks(n: int, size: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, n, size)]
 
 
+def squared_lengths(R: Array) -> Array:
+    """Sum the squares of each row."""
+    return np.einsum("ij,ij->i", R, R)
+
+
 def locate(knots: Array, z: Array) -> tuple[Index, Array, Array]:
     """Find each point's interval, that interval's width, and the place t in it, from 0 to 1."""
     z = z.clip(knots[0], knots[-1])
@@ -170,7 +175,7 @@ def bend_patterns(mode: str, M: int) -> Array:
     return (U * np.sqrt(720 / M**3 * np.abs(e) / e[-1]))[:, : 0 if M == 1 else None]
 
 
-@lru_cache  # most projections get the same even knots
+@lru_cache  # projections without crowded rows all get the same even knots
 def shapes(mode: str, places: tuple[float, ...]) -> tuple[Array, Array, Array]:
     """Find the values and slopes (M + 1, m) of a constant, a line and the bends at given knots.
 
@@ -215,7 +220,7 @@ class Basis(NamedTuple):
     def trimmed(self, least: float) -> Basis:
         """Drop the bends of a smaller mean square at the inner knots, but never the steepest."""
         inner = self.values[1:-1]
-        keep = np.einsum("jm,jm->m", inner, inner) >= least * len(inner)  # eq:idle-bend
+        keep = squared_lengths(inner.T) >= least * len(inner)  # eq:idle-bend
         keep[1] = keep[-1] = keep[0] = True
         return Basis(self.knots, self.values[:, keep], self.slopes[:, keep], self.steepness[keep])
 
@@ -324,6 +329,11 @@ class Band(NamedTuple):
         place = (j - self.columns[i, 0]) % self.columns.shape[1]
         return self.entries[i, place] * (self.columns[i, place] == j)
 
+    def leverages(self) -> Array:
+        """Look up the diagonal of L."""
+        rank = np.arange(len(self.columns))
+        return self.at(rank, rank)
+
 
 def local_lines(offset: Array, kernel: Array) -> Array:
     """Find the weights on each row's y that give its kernel-weighted line at the offset 0."""
@@ -352,13 +362,13 @@ def local_linear(
     z: Array, y: Array, w: Array, size: float, span: float | str, within: float
 ) -> tuple[Array, float]:
     """Fit tricube local lines to knot groups; `within` is the squared error inside the groups."""
-    n, rank = len(z), np.arange(len(z))
+    n = len(z)
     fewest = min(n, max(int(np.ceil((FEWEST_ROWS - 2) * n / size - NUDGE)) + 1, 2))
     spans = LOCAL_SPANS if isinstance(span, str) else [span]
     best = (np.inf, y, 0.0)
     for count in sorted({max(int(s * n + NUDGE), fewest) for s in spans}, reverse=True):
         L = tricube_lines(z, w, count)
-        fitted, df = L(y), L.at(rank, rank).sum()
+        fitted, df = L(y), L.leverages().sum()
         score = gcv(within + w @ (y - fitted) ** 2, df, size)
         if score < best[0] * (1 - TIE_GAP):
             best = (score, fitted, df)
@@ -380,17 +390,17 @@ def supersmoother(
     z: Array, y: Array, w: Array, size: float, span: float | str
 ) -> tuple[Array, float]:
     """Fit running lines to knot groups, with a span that is fixed or varies with z."""
-    rank = np.arange(len(z))
     if not isinstance(span, str):
         L = running_lines(z, w, size, span)
-        return L(y), L.at(rank, rank).sum()
+        return L(y), L.leverages().sum()
     spans = np.array([TWEETER, MIDRANGE, WOOFER])
     lines = tweeter, midrange, _ = [running_lines(z, w, size, s) for s in spans]
-    fitted, leverages = np.array([L(y) for L in lines]), np.array([L.at(rank, rank) for L in lines])
+    fitted, leverages = np.array([L(y) for L in lines]), np.array([L.leverages() for L in lines])
     errors = np.abs(y - fitted) / np.maximum(1 - leverages, LEAST_LEFT)
     best = midrange(spans[np.argmin([midrange(e) for e in errors], axis=0)])  # eq:best-span
     blend = np.array([np.interp(best, spans, only) for only in np.eye(3)])
-    mirrored = blend[:, tweeter.columns] * [L.at(tweeter.columns, rank[:, None]) for L in lines]
+    rank = np.arange(len(z))[:, None]
+    mirrored = blend[:, tweeter.columns] * [L.at(tweeter.columns, rank) for L in lines]
     df = np.sum(tweeter.entries * mirrored)
     return tweeter((blend * fitted).sum(axis=0)), df  # eq:supersmoother
 
@@ -512,7 +522,7 @@ def prepare(X: Array, Y: Array, w: Array, classes: bool = False) -> Data:
 
 def effective_size(w: Array, R: Array, cells: Index) -> float:
     """Count the observations whose mean residual would vary as much as that of these rows."""
-    squares = (R * R).sum(axis=1) + ROUNDING
+    squares = squared_lengths(R) + ROUNDING
     by_cell = sum((np.bincount(cells, w * r) ** 2).sum() for r in R.T) + ROUNDING * (w @ w)
     return float(w.sum() * (w @ squares) / min(w**2 @ squares, by_cell))  # eq:recount
 

@@ -1032,9 +1032,8 @@ def dense_ridges(n, p, seed):
 
 def test_steps_that_overshoot_do_not_cycle():
     for seed in range(6):
-        assert (
-            Regressor(3).fit(*dense_ridges(600, 80, seed)[:2]).n_iter_ < 20
-        )  # a cycle takes about 40
+        X, y, _ = dense_ridges(600, 80, seed)
+        assert Regressor(3).fit(X, y).n_iter_ < 20  # a cycle takes about 40
 
 
 def test_the_second_try_finds_a_hidden_wave():
