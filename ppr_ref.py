@@ -727,14 +727,15 @@ def refine(problem: Problem, start: Fit, judged: bool = True) -> Fit:
         D, (R, h) = design(fit, data.X, fit.splines), loss.expand(data.Y, fit.output)
         fit = fit._replace(splines=None, system=None)  # to free their memory
         system = linearise(problem, fit, *normal_equations(loss, fit, D, data.w, R, h))
-        fit, wanted = learn_penalties(problem, system, R, noise_level(problem, system))
-        fit, t = joint_step(problem, fit, wanted, system, D, R, h)
+        learned, wanted = learn_penalties(problem, system, R, noise_level(problem, system))
+        fit, t = joint_step(problem, learned, wanted, system, D, R, h)
         change = fit.output - system.fit.output
         moved = (data.w @ (change * loss.times(h, change))).sum() / t**2
         share = PASSING if passing else options.tol * problem.explained(fit.deviance)
         settled = moved <= n_iter * (share * fit.deviance + SETTLED_DF * fit.noise)  # eq:settled
         if settled or n_iter == options.max_iter:
-            if judged:
+            if judged:  # under the penalties that made the last step
+                system = linearise(problem, learned, system.gram, system.gradient)
                 left_out, influence = leave_one_out(problem, system, D, R, h)
                 fit = fit._replace(left_out=left_out, influence=influence)
             break

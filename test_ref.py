@@ -643,6 +643,15 @@ def test_a_straight_term_is_ridge_regression_with_its_trace_and_refits():
     close(pr.leave_one_out(copies, system, *parts)[0], refits, 1e-3)
 
 
+def test_a_fit_of_one_step_is_judged_under_the_penalties_that_it_learned():
+    problem, start = one_term(1)
+    once = problem._replace(options=sweeps(1, 0.003))
+    fit, X = pr.refine(once, start._replace(ridge=9 * start.ridge)), problem.data.X
+    e = np.linalg.eigvalsh(X.T @ X)
+    assert fit.ridge.max() < 9
+    close(fit.system.df.sum(), 1 + np.sum(e / (e + fit.ridge.max())), 2e-3)
+
+
 def test_a_curved_terms_trace_and_leave_one_out_match_real_refits():
     def refit(**changes):
         changed = problem._replace(data=problem.data._replace(**changes))
@@ -2661,10 +2670,10 @@ PINNED = {
     ("equation 3", "omega"): [0.0, 0.0],
     ("smoother 1", "g"): [0.094186168, 0.094186158],
     ("step 2", "ridge"): [298.204913839, 0.12831488],
-    ("fit 0", "predictions"): [1.573463566, 1.98316506],
-    ("fit 3", "standard_errors"): [3.053474751, 1.62643189],
-    ("fit 10", "predictions"): [0.417552007, 0.919058211],
-    ("fit 17", "predictions"): [1.55854699, 1.937145764],
+    ("fit 0", "predictions"): [1.573536193, 1.983184658],
+    ("fit 3", "standard_errors"): [3.023007016, 1.586992725],
+    ("fit 10", "predictions"): [0.417579441, 0.918781942],
+    ("fit 17", "predictions"): [1.558546977, 1.937145762],
     ("fit 20", "predictions"): [1.661836705, 1.900661287],
 }
 
