@@ -633,10 +633,11 @@ def score(problem: Problem, fit: Fit, most_df: float = np.inf) -> float:
 def score_ratio(problem: Problem, fit: Fit, other: Fit, tol: float) -> float:
     """Divide a fit's score by another's, with a price on each further term."""
     ours, theirs = score(problem, fit), score(problem, other)
-    further = (fit.size**2 - other.size**2) / 3  # 1 for the second term, and rising as its cost
-    start = 2 * (problem.noise(min(ours, theirs)) + EXACT) * (fit.size - other.size)
+    further, least = fit.size - other.size, min(ours, theirs)
+    price = max((fit.size + other.size) / (3 * problem.outputs), 1)  # rises as a term's cost does
+    start = 2 * (problem.noise(least) + EXACT) * further
     ratio = (ours + max(start, 0)) / (theirs - min(start, 0))
-    return ratio * math.exp(further * tol * problem.explained(min(ours, theirs)))  # eq:price
+    return ratio * math.exp(further * price * tol * problem.explained(least))  # eq:price
 
 
 def constant_fit(data: Data, loss: Loss) -> Fit:

@@ -859,6 +859,14 @@ def test_thirty_linear_outputs_are_all_fitted():
     assert model.n_components_ > 20 and model.score(X[200:], Y[200:]) > 0.998
 
 
+def test_a_term_that_serves_one_of_many_outputs_is_not_priced_out():
+    X = rng(0).normal(size=(1500, 16))
+    F = X * np.append(np.ones(15), 0.25)  # the last is a seventeenth of its output's variance
+    F[:, 0] += X[:, 0] ** 2  # so that the linear model does not win
+    model = Regressor().fit(X, F + rng(1).normal(size=F.shape))
+    assert np.mean((model.predict(X) - F)[:, -1] ** 2) < np.var(F[:, -1]) / 2
+
+
 def drawn(features, signal, noise):
     """Make a `draw` for `excess` from three functions."""
     return lambda r, n: (X := features(r, n), signal(X), noise(r, X))
