@@ -353,7 +353,7 @@ def best_start(
 TAIL = 9.0  # mean losses, or three deviations: past it a residual costs only logarithmically
 LEAST_PENALTY = 0.2  # per unit of noise, on a curve's steepness: keeps terms from cancelling
 EXACT = 1e-3  # of y's variance: a residual this small is no outlier, and no reason for a term
-FEW_TERMS = 3  # beyond one per output: past so many, a second try is dear and seldom helps
+FEW_TERMS = 3  # beyond one per output: from so many on, to explore is dear and seldom helps
 MAX_COEFFICIENTS = 1000  # of all curves, past which no term is added: a step costs their square
 INTERVAL_RATE, MIN_INTERVALS, MAX_INTERVALS = 1.75, 12, 24  # of a curve, by the size's fourth root
 CURVE_MARGIN = 0.1  # of its range, by which a curve goes on straight past the data
@@ -930,17 +930,29 @@ def effective_slopes(problem: Problem, system: System, R: Array) -> tuple[Array,
     return np.sqrt(squares) * weights, kept, squares * variance
 
 
+def damping(problem: Problem, fit: Fit, R: Array) -> Array:
+    """Bound the second derivatives in the free weights, which Gauss-Newton leaves out."""
+    bends = [np.diff(g.slopes[1:-1]) / np.diff(g.knots[1:-1]) for _, g, _ in fit.terms]
+    variance = problem.data.w @ (R @ fit.loadings.T) ** 2 * [np.mean(b**2) for b in bends]
+    edge = 2 * np.sqrt((fit.free.sum(axis=1) - 1) * variance)  # eq:damping
+    k, j = fit.free.nonzero()
+    return (k[:, None] == k) * edge[k] * problem.metric.covariance[j[:, None], j]
+
+
 def joint_step(
     problem: Problem, fit: Fit, wanted: Any, system: System, D: Array, R: Array, h: Array
 ) -> tuple[Fit, float]:
     """Move all directions and loadings as far as lowers the objective, and solve for the curves."""
     H, pull = penalised(problem, fit, system)
-    step = np.linalg.solve(H, pull)[: len(fit.owner)]  # eq:joint-step
+    m, d = len(fit.coef), len(fit.owner)
+    if fit.size >= problem.outputs + FEW_TERMS:
+        H[m:d, m:d] += damping(problem, fit, R)
+    step = np.linalg.solve(H, pull)[:d]  # eq:joint-step
     turn, shift = np.zeros(fit.free.shape), np.zeros((fit.size + 1, R.shape[1]))
-    turn[fit.free] = step[len(fit.coef) :]
+    turn[fit.free] = step[m:]
     if problem.outputs > 1:
         shift = loading_step(problem, fit, R - problem.loss.times(h, fit.change(D, step)), h)
-    before, promised = objective(problem, fit), step @ pull[: len(step)]
+    before, promised = objective(problem, fit), step @ pull[:d]
     for t in STEP_SIZES:
         free = wanted if t == 1 else wanted | fit.free
         moved = fit._replace(

@@ -1053,6 +1053,30 @@ def test_steps_that_overshoot_do_not_cycle():
         assert Regressor(3).fit(X, y).n_iter_ < 20  # a cycle takes about 40
 
 
+def test_the_damping_is_as_large_as_the_neglected_second_derivatives():
+    X = rng(0).normal(size=(4000, 40)) @ (np.eye(40) + 0.1)
+    problem = posed(sm.prepare(X, X[:, :1] ** 2, np.ones(4000)))
+    X, A = problem.data.X, problem.metric.normalised(np.eye(1, 40))
+    fit = pr.with_terms(problem, pr.constant_fit(problem.data, problem.loss), A, np.eye(1), 12)
+    fit = fit._replace(ridge=0 * fit.ridge, stiffness=np.zeros(1), noise=0)  # an exact parabola
+    fit, R = pr.solve_curves(problem, fit, 1), 3 * rng(1).normal(size=(4000, 1))
+    neglected = 2 * np.polyfit(X[:, 0], problem.data.Y[:, 0], 2)[0] * X.T @ (R * X)
+    ratios = np.linalg.eigvals(np.linalg.solve(pr.damping(problem, fit, R), neglected)).real
+    assert np.ptp(ratios) == pytest.approx(2, rel=0.1)  # they run from -1 to 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_search_does_not_amplify_rounding(seed):
+    r = rng(seed)
+    group = r.integers(50, size=500)  # as in a panel: each has its own features and level
+    X = r.lognormal(size=(50, 6))[group] + 0.05 * r.normal(size=(500, 6))
+    X[:, 0] = r.normal(size=500)
+    y = r.normal(size=50)[group] + X[:, 0] + 0.03 * r.normal(size=500)
+    model = Regressor().fit(X, y)
+    assert model.n_components_ > 4
+    close(Regressor().fit(3 * X + 1, y).predict(3 * X + 1), model.predict(X), 1e-5)
+
+
 def test_the_second_try_finds_a_hidden_wave():
     found = 0
     for X, y, wave in (dense_ridges(400, 30, seed) for seed in range(10)):
