@@ -478,6 +478,7 @@ class Problem(NamedTuple):
     whole: float  # the size of the table, of which the data may be a sample
     copy: float  # the most weight that leaving one observation out takes from a row
     null: float = np.inf  # the constant's deviance
+    second_try: bool = False  # after a term that did not pay: from the odd starts, and undamped
 
     @property
     def outputs(self) -> int:
@@ -581,7 +582,8 @@ def pursue(problem: Problem, fit: Fit, last: bool) -> Search:
     scores = {fit.size: score(problem, fit) / (problem.null + JITTER)}
     while fit.size < min(most, best.size + 1 + (best.size < few)) and not at_limit(fit):
         problem = problem.tightened(best.left_out)
-        fit = refine(problem, with_new_term(problem, fit, odd=fit is not best))
+        trial = problem._replace(second_try=fit is not best)
+        fit = refine(trial, with_new_term(trial, fit))
         scores[fit.size] = scores[best.size] * score_ratio(problem, fit, best, tol)
         best = fit if scores[fit.size] < scores[best.size] else best
     limited = automatic and fit is best
@@ -659,10 +661,10 @@ def with_terms(problem: Problem, fit: Fit, A: Array, V: Array, intervals: int) -
     return fit._replace(noise=problem.noise(problem.deviance(fit.output)), **parts)
 
 
-def with_new_term(problem: Problem, fit: Fit, odd: bool = False) -> Fit:
-    """Start one more term on a fit's residuals, perhaps from the odd starts alone."""
+def with_new_term(problem: Problem, fit: Fit) -> Fit:
+    """Start one more term on a fit's residuals."""
     R = problem.loss.expand(problem.data.Y, fit.output)[0]
-    a, v, fine = best_start(problem.data, problem.metric, R, fit.directions, odd)
+    a, v, fine = best_start(problem.data, problem.metric, R, fit.directions, problem.second_try)
     return with_terms(problem, fit, a[None], v[None], max(fine, problem.intervals))
 
 
@@ -945,7 +947,7 @@ def joint_step(
     """Move all directions and loadings as far as lowers the objective, and solve for the curves."""
     H, pull = penalised(problem, fit, system)
     m, d = len(fit.coef), len(fit.owner)
-    if fit.size >= problem.outputs + FEW_TERMS:
+    if fit.size >= problem.outputs + FEW_TERMS and not problem.second_try:
         H[m:d, m:d] += damping(problem, fit, R)
     step = np.linalg.solve(H, pull)[:d]  # eq:joint-step
     turn, shift = np.zeros(fit.free.shape), np.zeros((fit.size + 1, R.shape[1]))
