@@ -308,8 +308,10 @@ def knot_groups(z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
     z, y, w = z[order], y[order], w[order]
     starts = np.flatnonzero(np.diff(z, prepend=-np.inf) > TIE_GAP)
     if len(starts) > MAX_KNOTS:
-        inner = np.rint(np.linspace(1, len(starts) - 1, MAX_KNOTS - 2)).astype(np.intp)
-        starts = starts[[0, *inner]]  # eq:groups
+        counts = np.minimum(np.diff(starts, append=len(z)), 2)  # a chance tie moves no other cut
+        ends = counts.cumsum()
+        cuts = np.linspace(ends[0] + NUDGE, ends[-2] - NUDGE, MAX_KNOTS - 2)  # never at a middle
+        starts = starts[np.unique([0, *(ends - counts / 2).searchsorted(cuts)])]  # eq:groups
     total = np.add.reduceat(w, starts)
     return np.add.reduceat(w * z, starts) / total, np.add.reduceat(w * y, starts) / total, total
 

@@ -383,6 +383,15 @@ def test_many_values_form_symmetric_groups():
     assert len(knots) == 255 and set(totals[1:-1]) == {3, 4} and totals[0] == totals[-1] == 1
     close(knots + knots[::-1], 999)
     close(means, 2 * knots)
+    for n in range(300, 330):  # with ties of many sizes
+        z = np.arange(n).repeat(rng(n).integers(1, 5, n)) * 1.0
+        close(sm.knot_groups(z, z, 1 + z)[2], sm.knot_groups(-z, z, 1 + z)[2][::-1])
+
+
+def test_a_chance_tie_leaves_the_other_groups_alone():
+    z = np.arange(1000.0)
+    apart, tied = (sm.knot_groups(v, z, z**0)[0] for v in (z, z - (z == 300)))
+    assert np.sum(apart != tied) <= 2
 
 
 @pytest.mark.parametrize(("mode", "span"), FROM_R)
