@@ -134,7 +134,7 @@ class Curve:
 # Smoothers that are a basis with a penalty
 
 CORE = 4.0  # standard deviations that the knots cover; rows beyond are too few to bend a curve
-CROWDING = 3.0  # an interval holds at most about this many times its even share of the rows
+CROWDING = 5.0  # times the mean density, past which rows draw knots; normal ones reach about 3
 MAX_DENSITY = 1000.0  # of knots, against even ones: or near ties would draw them all
 THIRD_DIFFERENCE = 4.0  # weight beside second differences: favours curves of steady curvature
 RBF_WIDTHS = 0.5 ** np.arange(6)  # of the bumps: from all of the knots down to about one
@@ -153,8 +153,8 @@ def lay_knots(z: Array, M: int) -> Array:
     marks = marks.clip(-CORE, CORE)
     if marks[-1] - marks[0] <= TIE_GAP * len(z):
         return np.linspace(-1, 1, M + 1)
-    gaps, least = marks[1:] - marks[:-1], (marks[-1] - marks[0]) / (CROWDING * 2 * M)
-    mass = np.maximum(gaps, np.minimum(least, MAX_DENSITY * gaps))  # eq:knots
+    gaps, narrow = marks[1:] - marks[:-1], (marks[-1] - marks[0]) / (CROWDING * 2 * M)
+    mass = np.minimum(narrow + np.abs(gaps - narrow), MAX_DENSITY * gaps)  # eq:knots
     total = np.concatenate([[0], mass.cumsum()])
     return np.interp(np.arange(M + 1) * (total[-1] / M), total, marks)
 
@@ -176,11 +176,11 @@ def bend_patterns(mode: str, M: int) -> Array:
 
 
 @lru_cache  # projections without crowded rows all get the same even knots
-def shapes(mode: str, places: tuple[float, ...]) -> tuple[Array, Array, Array]:
-    """Find the values and slopes (M + 1, m) of a constant, a line and the bends at given knots.
+def shapes(mode: str, places: tuple[float, ...]) -> Basis:
+    """Find a constant, a line and the bends on given knots, of which the end ones are doubled.
 
-    Also gives their mean squared slopes. In the coefficients, both a curve's mean squared slope and
-    the bends' penalty are sums of squares.
+    In the coefficients, both a curve's mean squared slope and the bends' penalty are sums of
+    squares.
     """
     knots = np.array(places)[:, None]
     h = knots[1:] - knots[:-1]
@@ -197,7 +197,8 @@ def shapes(mode: str, places: tuple[float, ...]) -> tuple[Array, Array, Array]:
     values[:, 1], slopes[:, 1] = places, 1
     values -= values.sum(axis=0) / len(knots)
     values[:, 0] = 1
-    return values, slopes, share[:, 0] @ slopes**2  # eq:steepness
+    ends, steepness = [0, *range(len(knots)), -1], share[:, 0] @ slopes**2  # eq:steepness
+    return Basis(knots[ends, 0], values[ends], slopes[ends], steepness)
 
 
 class Basis(NamedTuple):
@@ -246,10 +247,10 @@ class Basis(NamedTuple):
 def spline_basis(z: Array, M: int, mode: str, margin: float) -> Basis:
     """Build the basis with M intervals for standardised values z."""
     knots = lay_knots(z, M)
-    length, padded = knots[-1] - knots[0], [0, *range(M + 1), M]
-    places = ((knots - knots[0]) / length).round(12)  # so that even knots are seen to be the same
-    values, slopes, steepness = shapes(mode, tuple(places.tolist()))
-    basis = Basis(knots[padded], values[padded], slopes[padded] / length, steepness / length**2)
+    first, length = knots[0], knots[-1] - knots[0]
+    places = ((knots - first) / length).round(12)  # so that even knots are seen to be the same
+    places, values, slopes, steepness = shapes(mode, tuple(places.tolist()))
+    basis = Basis(first + length * places, values, slopes / length, steepness / length**2)
     return basis.reaching(z, margin)
 
 

@@ -291,7 +291,9 @@ def test_knots_follow_the_rows():
     close(sm.lay_knots(np.linspace(-1, 2, 100), 6), np.linspace(-1, 2, 7))
     close(sm.lay_knots(np.linspace(-3, 30, 100), 7)[[0, -1]], [-3, 4])
     z = np.append(np.linspace(0, 0.01, 900), np.linspace(0.1, 3, 100))
-    assert 5 <= np.sum(sm.lay_knots(z, 24) <= 0.01) <= 8  # a third of their share, of all the mass
+    assert 5 <= np.sum(sm.lay_knots(z, 24) <= 0.01) <= 8  # 0.4 of their share, of all the mass
+    for z in rng(0).normal(size=(10, 1000)).clip(-4, 4):
+        close(sm.lay_knots(z, 12), np.linspace(z.min(), z.max(), 13))
     near_ties = np.repeat([-1, 1], 50) + 1e-8 * rng(0).normal(size=100)
     close(sm.lay_knots(near_ties, 12), np.linspace(-1, 1, 13), 1e-3)
 
@@ -2709,12 +2711,12 @@ def vectors():
 # they change only on purpose, and they hold on every NumPy that the tests run on.
 PINNED = {
     ("equation 3", "omega"): [0.0, 0.0],
-    ("smoother 1", "g"): [0.094186168, 0.094186158],
-    ("step 2", "ridge"): [298.204913839, 0.12831488],
-    ("fit 0", "predictions"): [1.573536193, 1.983184658],
-    ("fit 3", "standard_errors"): [3.023007016, 1.586992725],
-    ("fit 10", "predictions"): [0.417579441, 0.918781942],
-    ("fit 17", "predictions"): [1.558546977, 1.937145762],
+    ("smoother 1", "g"): [0.085312626, 0.085312617],
+    ("step 2", "ridge"): [307.485793124, 0.128003647],
+    ("fit 0", "predictions"): [1.572977472, 1.977351372],
+    ("fit 3", "standard_errors"): [3.028444334, 1.586533185],
+    ("fit 10", "predictions"): [0.417602448, 0.919028638],
+    ("fit 17", "predictions"): [1.558371918, 1.937103101],
     ("fit 20", "predictions"): [1.661836705, 1.900661287],
 }
 
