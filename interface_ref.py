@@ -1,6 +1,6 @@
 """The boundary with the user: input checks, scikit-learn's protocol, summary, plot and JSON.
 
-Part of ppr-ref 2.1.0. Needs NumPy alone; ``plot`` needs matplotlib. Nothing here fits a model or
+Part of ppr-ref 2.2.0. Needs NumPy alone; ``plot`` needs matplotlib. Nothing here fits a model or
 computes an equation, so a port can skip this file.
 
 Sizes: n rows, p features, q outputs or classes, K terms. Rows are the first axis of every array.

@@ -2,7 +2,7 @@
 
 Read ``ascend`` and ``linear_fit`` first. Users import these functions from ppr_ref and ppc_ref.
 
-Part of ppr-ref 2.1.0. Needs NumPy, interface_ref.py and smooth_ref.py. A comment ``eq:<name>``
+Part of ppr-ref 2.2.0. Needs NumPy, interface_ref.py and smooth_ref.py. A comment ``eq:<name>``
 cites the equation of that name in FORMULAS.tex. Sizes: n rows, p features, q outputs.
 """
 

@@ -2,7 +2,7 @@
 
 Read ``LogLoss`` first: with it in the place of squared error, the regressor's fit does the rest.
 
-Part of ppr-ref 2.1.0. Needs NumPy and the other four modules. A comment ``eq:<name>`` cites the
+Part of ppr-ref 2.2.0. Needs NumPy and the other four modules. A comment ``eq:<name>`` cites the
 equation of that name in FORMULAS.tex. Sizes are named as in ppr_ref.py, with q classes.
 """
 

@@ -3,7 +3,7 @@
 Read ``friedman_stuetzle`` first: it is the classical loop. Then read ``pursue`` and ``refine``,
 which are the joint fit that the regressor runs.
 
-Part of ppr-ref 2.1.0. Needs NumPy, interface_ref.py, smooth_ref.py and linear_ref.py. A comment
+Part of ppr-ref 2.2.0. Needs NumPy, interface_ref.py, smooth_ref.py and linear_ref.py. A comment
 ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
 
 Sizes: n rows, p features, q outputs, K terms, d unknowns. Rows are the first axis of every table.
@@ -56,7 +56,7 @@ __all__ = [
     "polynomial_features",
     "principal_directions",
 ]
-__version__ = "2.1.0"
+__version__ = "2.2.0"
 
 
 # The model
@@ -933,7 +933,7 @@ def effective_slopes(problem: Problem, system: System, R: Array) -> tuple[Array,
 
 
 def damping(problem: Problem, fit: Fit, R: Array) -> Array:
-    """Bound the second derivatives in the free weights, which Gauss-Newton leaves out."""
+    """Estimate how large the second derivatives are that Gauss-Newton leaves out of the weights."""
     bends = [np.diff(g.slopes[1:-1]) / np.diff(g.knots[1:-1]) for _, g, _ in fit.terms]
     variance = problem.data.w @ (R @ fit.loadings.T) ** 2 * [np.mean(b**2) for b in bends]
     edge = 2 * np.sqrt((fit.free.sum(axis=1) - 1) * variance)  # eq:damping

@@ -2,7 +2,7 @@
 
 Read ``fit_curve`` first. ``smooth`` runs it on data from ``prepare``, at the end of the file.
 
-Part of ppr-ref 2.1.0. Needs NumPy and interface_ref.py. A comment ``eq:<name>`` cites the equation
+Part of ppr-ref 2.2.0. Needs NumPy and interface_ref.py. A comment ``eq:<name>`` cites the equation
 of that name in FORMULAS.tex. Sizes: n rows, M intervals between knots, m coefficients.
 """
 
