@@ -979,6 +979,11 @@ def spectra(p, signal):
     return draw
 
 
+def test_a_new_term_is_loose_enough_to_find_a_wave():
+    wave = drawn(normal(4), lambda X: np.sin(2 * X[:, 0] + 2 * X[:, 1]), even(0.2))
+    assert excess(wave, 200, seeds=4) < 0.02  # a quarter of the noise
+
+
 def test_collinear_spectra_are_fitted_closely():
     assert excess(spectra(40, lambda c: np.sin(5 * c[:, 0] + 30 * c[:, 3])), 150) < 0.002
 
