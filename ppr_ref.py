@@ -485,6 +485,11 @@ class Problem(NamedTuple):
         """Count the outputs that can vary independently."""
         return len(self.constant) - self.loss.tied
 
+    @property
+    def many(self) -> int:
+        """Count the terms from which a search stops exploring: no second tries, damped steps."""
+        return self.outputs + FEW_TERMS
+
     def deviance(self, F: Array) -> float:
         """Sum the rows' losses."""
         return float(self.data.w @ self.loss.deviances(self.data.Y, F))
@@ -572,7 +577,7 @@ def pursue(problem: Problem, fit: Fit, last: bool) -> Search:
     automatic, tol = problem.options.n_components == "auto", problem.options.tol
     most = math.inf if automatic else problem.options.n_components
     problem = problem.tightened(fit.output)
-    few = 0 if fit.size else problem.outputs + FEW_TERMS  # an earlier stage had the second tries
+    few = 0 if fit.size else problem.many  # an earlier stage had the second tries
     fit = fit if fit.size else with_first_terms(problem, fit, most)
     while last and not automatic and fit.size < most:
         fit = refine(problem, fit, judged=False)
@@ -947,7 +952,7 @@ def joint_step(
     """Move all directions and loadings as far as lowers the objective, and solve for the curves."""
     H, pull = penalised(problem, fit, system)
     m, d = len(fit.coef), len(fit.owner)
-    if fit.size >= problem.outputs + FEW_TERMS and not problem.second_try:
+    if fit.size >= problem.many and not problem.second_try:
         H[m:d, m:d] += damping(problem, fit, R)
     step = np.linalg.solve(H, pull)[:d]  # eq:joint-step
     turn, shift = np.zeros(fit.free.shape), np.zeros((fit.size + 1, R.shape[1]))
