@@ -1,6 +1,6 @@
 """From the user's table to checked, merged, standardised rows. Read ``prepare`` first.
 
-Part of ppr-ref 2.2.0. A comment ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
+Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
 
 Sizes: n rows, p features, q outputs. Rows are the first axis of every table.
 """
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating[Any]]
 Index = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Labels = NDArray[Any]  # of classes or columns: text, numbers or booleans
@@ -46,6 +46,16 @@ class Rows(NamedTuple):
     Y: Array  # (n, q)
     w: Array  # (n,) in observations
     size: float  # the sum of w
+    counted: Mask  # (n,) whether a row may hold several observations
+
+    def one_observation(self) -> Array:
+        """Find the weight of one observation in each row."""
+        return np.where(self.counted, np.minimum(self.w, 1), self.w)
+
+    def part(self, rows: Index | slice) -> Rows:
+        """Pick some of the rows."""
+        w = self.w[rows]
+        return Rows(X=self.X[rows], Y=self.Y[rows], w=w, size=w.sum(), counted=self.counted[rows])
 
     def resized(self, size: float) -> Rows:
         """Count the rows as this many observations."""
@@ -89,24 +99,26 @@ class Table(NamedTuple):
     y_scale: Array  # (q,) 0 for a constant output
 
 
-def prepare(X: Array, Y: Array, w: Array, standardise_y: bool = True) -> Table:
+def prepare(X: Array, Y: Array, w: Array, standardise_y: bool = True, apart: bool = True) -> Table:
     """Merge equal rows, count the observations, clip wild values and standardise."""
     X, Y, w, repeats = merge_equal_rows(X, Y, w)
-    copies, size = count_observations(X, Y, w, repeats)
+    counted = could_repeat(X, Y, repeats)
+    copies = count_copies(X, Y, repeats, counted)
+    size = w.sum() ** 2 / (w @ w)  # eq:kish
+    if counted.any() and len(np.unique(fingerprints(*X.T))) <= FEW_CELLS:
+        size = copies.most
     w *= size / w.sum()
 
-    low, high = np.transpose([fence(column) for column in X.T])
+    low, high = fences(X, apart)
     np.clip(X, low, high, out=X)
     X, centre, scale = standardise(X, w)
-    reach = REACH * high - REACH * low
-    units = Units(low=low - reach, high=high + reach, centre=centre, scale=scale)
+    units = Units(low=low, high=high, centre=centre, scale=scale)
 
-    y_centre = np.zeros(Y.shape[1])
-    y_scale = np.ones(Y.shape[1])
+    y_centre: Array = np.zeros(Y.shape[1])
+    y_scale: Array = np.ones(Y.shape[1])
     if standardise_y:
-        Y, y_centre, y_scale = standardise(Y, w)
-        y_scale[~Y.any(axis=0)] = 0
-    rows = Rows(X=X, Y=Y, w=w, size=size)
+        Y, y_centre, y_scale = standardise_outputs(Y, w)
+    rows = Rows(X=X, Y=Y, w=w, size=size, counted=counted)
     return Table(rows=rows, copies=copies, units=units, y_centre=y_centre, y_scale=y_scale)
 
 
@@ -144,30 +156,41 @@ def recurs(column: Array) -> Mask:
     return np.isin(column, ordered[1:][ordered[1:] == ordered[:-1]])
 
 
-def count_observations(X: Array, Y: Array, w: Array, repeats: Array) -> tuple[Copies, float]:
-    """Find how many observations distinct rows could be, and how many they count as at first."""
-    size = w.sum() ** 2 / (w @ w)  # eq:kish
+def could_repeat(X: Array, Y: Array, repeats: Array) -> Mask:
+    """Tell which distinct rows chance could repeat: those whose every value occurs in another."""
     if repeats.max() == 1:
-        return Copies(most=len(w), cells=np.arange(len(w))), size
-
-    could_repeat = np.all([recurs(column) for column in (*X.T, *Y.T)], axis=0)
-    most = float(np.where(could_repeat, repeats, 1).sum())  # eq:copies
-    keys = np.where(could_repeat, fingerprints(*X.T), fingerprints(*X.T, *Y.T))
-    cells = np.unique(keys, return_inverse=True)[1]
-    if could_repeat.all() and cells.max() < FEW_CELLS:
-        size = most
-    return Copies(most=most, cells=cells), size
+        return np.zeros(len(X), bool)
+    return np.logical_and.reduce([recurs(column) for column in (*X.T, *Y.T)])
 
 
-def fence(column: Array) -> tuple[float, float]:
-    """Find a column's range without its wild values."""
-    levels = np.unique(column)
-    outer = int(FENCE_SHARE * (len(levels) - 10) + 1 + NUDGE)
-    inner_low = float(levels[outer])
-    inner_high = float(levels[-1 - outer])
-    far = FENCE_RANGES * (inner_high - inner_low)
-    tame = levels[(inner_low - far <= levels) & (levels <= inner_high + far)]  # eq:fence
-    return tame[0], tame[-1]
+def count_copies(X: Array, Y: Array, repeats: Array, counted: Mask) -> Copies:
+    """Sum the repeats that may be observations, and group the rows that may be counts by x."""
+    if not counted.any():
+        return Copies(most=len(X), cells=np.arange(len(X)))
+    keys = np.where(counted, fingerprints(*X.T), fingerprints(*X.T, *Y.T))
+    most = float(np.where(counted, repeats, 1).sum())  # eq:copies
+    return Copies(most=most, cells=np.unique(keys, return_inverse=True)[1])
+
+
+def fences(X: Array, apart: bool = True) -> tuple[Array, Array]:
+    """Find where each column is clipped: within reach of its range, unless a value is wild.
+
+    A wild value then stays `apart` from the rest, or joins them: a window's line would follow it.
+    """
+    low, high = np.empty((2, X.shape[1]))
+    for j, column in enumerate(X.T):
+        levels = np.unique(column)
+        outer = int(FENCE_SHARE * (len(levels) - 10) + 1 + NUDGE)
+        least, inner_low, inner_high, greatest = levels[[0, outer, -1 - outer, -1]].tolist()
+        far = FENCE_RANGES * (inner_high - inner_low)
+        reach = REACH * greatest - REACH * least
+        low[j] = max(least - reach, inner_low - far)  # eq:fence
+        high[j] = min(greatest + reach, inner_high + far)
+        if not apart:
+            tame = levels[(low[j] <= levels) & (levels <= high[j])]
+            low[j] = tame[0] if least < low[j] else low[j]
+            high[j] = tame[-1] if greatest > high[j] else high[j]
+    return low, high
 
 
 def standardise(X: Array, w: Array) -> tuple[Array, Array, Array]:
@@ -185,6 +208,17 @@ def standardise(X: Array, w: Array) -> tuple[Array, Array, Array]:
     deviation = np.sqrt(np.einsum("i,ij,ij->j", w, Z, Z) / w.sum() + TINY)
     Z /= deviation  # eq:standardise
     return Z, middle + radius * mean, np.where(varies, radius * deviation, 1.0)
+
+
+def standardise_outputs(Y: Array, w: Array) -> tuple[Array, Array, Array]:
+    """Standardise as if wild values stood at the fences, but leave them where they are."""
+    Z, centre, scale = standardise(Y, w)
+    _, shift, stretch = standardise(np.clip(Z, *fences(Z)), w)
+    return (
+        (Z - shift) / stretch,
+        centre + scale * shift,
+        np.where(Z.any(axis=0), scale * stretch, 0),
+    )
 
 
 def squared_lengths(R: Array) -> Array:
@@ -205,6 +239,13 @@ def effective_size(w: Array, R: Array, cells: Index) -> float:
     return float(w.sum() * (w @ squares) / min(by_row, by_cell))  # eq:recount
 
 
+def linear_residuals(rows: Rows) -> Array:
+    """Find what weighted least squares leaves of the outputs."""
+    Y = rows.Y - rows.mean(rows.Y)
+    root = np.sqrt(rows.w)[:, None]
+    return Y - rows.X @ np.linalg.lstsq(root * rows.X, root * Y, rcond=TIE_GAP)[0]
+
+
 def recounted(
     table: Table, fit: Callable[[Rows], Result], residuals: Callable[[Result], Array]
 ) -> tuple[Rows, Result]:
@@ -215,7 +256,7 @@ def recounted(
         return min(effective_size(rows.w, R, table.copies.cells), table.copies.most)
 
     if RECOUNT * rows.size < table.copies.most:
-        size = recount(rows.Y - rows.mean(rows.Y))
+        size = recount(linear_residuals(rows))
         if size > RECOUNT * rows.size:
             rows = rows.resized(size)
     result = fit(rows)
@@ -230,7 +271,15 @@ def recounted(
 
 # Errors and warnings
 
-MODULES = ("data_ref", "interface_ref", "smooth_ref", "linear_ref", "ppr_ref", "ppc_ref")
+MODULES = (
+    "data_ref",
+    "interface_ref",
+    "joint_ref",
+    "smooth_ref",
+    "linear_ref",
+    "ppr_ref",
+    "ppc_ref",
+)
 
 
 def require(condition: object, message: str) -> None:

@@ -1,6 +1,6 @@
 """The boundary with the user: input checks, scikit-learn's protocol, summary, plot and JSON.
 
-Part of ppr-ref 2.2.0. Needs NumPy alone; ``plot`` needs matplotlib. Nothing here fits a model or
+Part of ppr-ref 3.0.0. Needs NumPy alone; ``plot`` needs matplotlib. Nothing here fits a model or
 computes an equation, so a port can skip this file.
 
 Sizes: n rows, p features, q outputs or classes, K terms. Rows are the first axis of every array.
@@ -22,18 +22,15 @@ from numpy.typing import ArrayLike, NDArray
 
 if __package__:
     from . import data_ref as da
-    from . import linear_ref as lin
     from . import smooth_ref as sm
 else:
     import data_ref as da
-    import linear_ref as lin
     import smooth_ref as sm
 
 Array = da.Array
 Self = TypeVar("Self", bound="Estimator")
 
-CURVE_UNKNOWNS = 27  # of a curve that is not a fine one, at most
-FORMAT = 2  # of to_dict
+FORMAT = 3  # of to_dict
 SHOWN_FEATURES = 5  # per term in a summary, and twice as many in a plot
 SHOWN_ROWS = 2000  # in a plot; more would hide each other
 EXTREME_ROWS = 10  # at each end of each projection and residual, that a thinned plot keeps
@@ -59,14 +56,6 @@ def check_pursuit(
     sm.check_smoother(mode, span, prefix)
     da.check_count("max_iter", max_iter)
     da.check_amount("tol", tol)
-
-
-def check_size(n_components: int | str, p: int) -> None:
-    """Check that the terms asked for, or one term, fit in one linear system."""
-    K = 1 if isinstance(n_components, str) else int(n_components)
-    limit = f"n_components × (features + {CURVE_UNKNOWNS}) may be at most {lin.MAX_UNKNOWNS}"
-    found = f"this fit has {K} × ({p} + {CURVE_UNKNOWNS})"
-    da.require(K * (p + CURVE_UNKNOWNS) <= lin.MAX_UNKNOWNS, f"{limit}; {found}.")
 
 
 # Class labels
@@ -204,6 +193,8 @@ def saved_fields(saved: dict[str, Any]) -> dict[str, Any]:
         importances = shares @ np.array([a for a, _, _ in terms]) ** 2
         saved = dict(saved, importances=importances, limited=False)
         saved |= dict.fromkeys(("cancelling", "error", "narrow"))
+    additive = saved["format"] > 2 and saved["additive"]
+    da.require(type(additive) is bool, "additive must be true or false")
     cancelling, error, narrow = saved["cancelling"], saved["error"], saved["narrow"]
     da.check_count("narrow", narrow, None)
     da.require(type(saved["limited"]) is bool, "limited must be true or false")
@@ -212,6 +203,7 @@ def saved_fields(saved: dict[str, Any]) -> dict[str, Any]:
         "cancelling": cancelling and float(da.as_numbers("cancelling", cancelling, (0,))),
         "error": None if error is None else vector(saved, "error"),
         "narrow": narrow,
+        "additive": additive,
         "limited": saved["limited"],
         "low": low,
         "high": high,
@@ -375,7 +367,7 @@ class Estimator:
         model = self._model()
         lost = "A model loaded from JSON has no standard errors; fit it again, or keep a pickle."
         da.require(model.posterior is not None, lost)
-        errors = model.posterior.errors(self._standardised(X))
+        errors = model.posterior.errors(self._standardised(X), model.readout)
         return errors[:, 0] if model.flat else errors
 
     def summary(self) -> str:
@@ -389,8 +381,10 @@ class Estimator:
         tried = ", ".join(f"{K}: {score:.4g}" for K, score in sorted(model.scores.items()))
         lines.append(f"score by number of terms (lower is better; a constant scores 1): {tried}")
         lines.append(describe_outcome(model))
-        if model.scores.get(self.n_components_, 0) >= 1:
-            lines.append("The terms are no better than a constant.")
+        if min(model.scores.values()) >= 1:
+            lines.append("No terms did better than a constant.")
+        if model.additive:
+            lines.append("The additive model won: a line, or curves of single features, or both.")
         if model.narrow:
             view = f"{model.narrow} telling columns and principal components"
             lines.append(f"With more columns than rows, the fit saw a narrow view: {view}.")
@@ -413,7 +407,6 @@ class Estimator:
         sizes = np.where(R.any(axis=0), np.abs(R).mean(axis=0), 1)  # so that no unit drowns another
         partial = R / sizes @ np.linalg.pinv((V / sizes)[:, None])[:, :, 0].T
         shown, rows = thinned(z, partial, F, R), self.n_components_ + self._closing_rows
-        bands = model.posterior and model.posterior.bands(Z[shown])[:, model.order]
         figure = plt.figure(figsize=(9, 2.4 * rows), layout="constrained")
         if len(shown) < len(Z):
             figure.suptitle(f"{len(shown):,} of {len(Z):,} rows are drawn, with the extreme ones")
@@ -425,7 +418,9 @@ class Estimator:
             (output, _), *_ = strongest(v, self._output_names(), "y", 1)
             label = self._effect if model.flat else f"{self._effect}\n({output})"
             panel.set_ylabel(label, parse_math=False, usetex=False)
-            errors = None if bands is None else bands[:, k]
+            errors = None
+            if model.posterior and model.posterior.terms:
+                errors = model.posterior.band(model.order[k], Z[shown], model.readout)
             draw_curve(panel, curve, z[shown, k], partial[shown, k], errors)
         self._draw_closing(figure, cells, F[shown], R[shown])
         return figure
@@ -434,7 +429,7 @@ class Estimator:
         """Save the fitted model as strict JSON data, in the format that FORMULAS.tex gives."""
         model, params = self._model(), self.get_params()
         parts = ["low", "high", "centre", "scale", "intercept", "shares", "flat", "names"]
-        parts += ["importances", "cancelling", "error", "narrow", "limited"]
+        parts += ["importances", "cancelling", "error", "narrow", "limited", "additive"]
         saved = {
             "format": FORMAT,
             "kind": self._estimator_type,

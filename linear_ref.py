@@ -2,7 +2,7 @@
 
 Read ``ascend`` and ``linear_fit`` first. Users import these functions from ppr_ref and ppc_ref.
 
-Part of ppr-ref 2.2.0. Needs NumPy and data_ref.py. A comment ``eq:<name>``
+Part of ppr-ref 3.0.0. Needs NumPy and data_ref.py. A comment ``eq:<name>``
 cites the equation of that name in FORMULAS.tex. Sizes: n rows, p features, q outputs.
 """
 
@@ -27,6 +27,7 @@ Array = da.Array
 
 EPSILON = float(np.finfo(float).eps)
 BLOCK_ROWS = 1000  # of a matrix, multiplied or factored at a time: they stay in the cache
+STEP_SIZES = (1, 1 / 3, 1 / 9, 1 / 27)  # of a pursuit, in turn; a shorter one is not worth taking
 MAX_UNKNOWNS = 10_000  # in one linear system: 800 MB a matrix
 MAX_CELLS = 10**9  # of an array that a small input can ask for: 8 GB
 
@@ -478,7 +479,8 @@ def perceptron(
     def shrink(b: Array) -> Array:
         return soft_threshold(b, amount * l1) / (1 + amount * l2)  # eq:proximal-step
 
-    b = best = np.zeros(X.shape[1])
+    b: Array = np.zeros(X.shape[1])
+    best = b
     fewest = len(X) + 1
     for _ in range(epochs):
         *_, b = ascend(gradient, b, len(X), step, batch, shrink if l1 or l2 else np.asarray)
@@ -604,7 +606,9 @@ def logistic_fit(
     lasso, ridge = np.append(0, l1 / scale), np.append(0, l2 / scale / scale)
 
     objective = partial(logistic_objective, Z, target, w, lasso, ridge)
-    b, change, converged = np.zeros(Z.shape[1]), 0.0, False
+    b: Array = np.zeros(Z.shape[1])
+    change = 0.0
+    converged = False
     value, log_p = objective(b)
     for _ in range(NEWTON_STEPS):
         weighted = Z * np.sqrt(w * np.exp(log_p.sum(axis=0)))[:, None]

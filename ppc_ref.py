@@ -2,7 +2,7 @@
 
 Read ``LogLoss`` first: with it in the place of squared error, the regressor's fit does the rest.
 
-Part of ppr-ref 2.2.0. Needs NumPy and the other modules. A comment ``eq:<name>`` cites the
+Part of ppr-ref 3.0.0. Needs NumPy and the other modules. A comment ``eq:<name>`` cites the
 equation of that name in FORMULAS.tex. Sizes are named as in ppr_ref.py, with q classes.
 """
 
@@ -18,17 +18,20 @@ from numpy.typing import ArrayLike
 if __package__:
     from . import data_ref as da
     from . import interface_ref as ui
+    from . import joint_ref as jf
     from . import linear_ref as lin
     from . import ppr_ref as pr
+    from . import smooth_ref as sm
 else:
     import data_ref as da
     import interface_ref as ui
+    import joint_ref as jf
     import linear_ref as lin
     import ppr_ref as pr
+    import smooth_ref as sm
 
 Array = da.Array
 Index = da.Index
-Data = da.Rows
 
 logistic_ascent = lin.logistic_ascent
 logistic_fit = lin.logistic_fit
@@ -38,16 +41,18 @@ __all__ = ["ProjectionPursuitClassifier", "logistic_ascent", "logistic_fit", "pe
 
 LABEL_SHARE = 0.03  # of a row's own label in its Hessian: a sure, wrong row has a bounded residual
 ABSENT_SCORE = -40.0  # of a class with no weight: a probability below the rounding of 1
+SCALE_PRECISION = 1.0  # of the prior around 1 on the scores' scale: keeps it finite
+CALIBRATION_STEPS = 4  # of Newton's method, which starts close
 
 
 class LogLoss(NamedTuple):
-    """The multinomial log loss, for class indicators Y. The methods are ``ppr_ref.Loss``'s."""
+    """The multinomial log loss, for class indicators Y. The methods are ``joint_ref.Loss``'s."""
 
     floor: float
     tied: int = 1  # the probabilities sum to 1
 
-    def constant(self, data: Data) -> Array:
-        scores = np.log(data.w @ data.Y / data.size + da.ROUNDING)
+    def constant(self, mean: Array) -> Array:
+        scores = np.log(mean + da.ROUNDING)
         return scores - scores.mean()
 
     def deviances(self, Y: Array, F: Array) -> Array:
@@ -57,29 +62,72 @@ class LogLoss(NamedTuple):
         P = np.exp(lin.log_softmax(F.T).T)
         return Y - P, P + LABEL_SHARE * (Y - P)  # eq:log-loss-hessian
 
-    def times(self, h: Array, change: Array) -> Array:
+    def hessian_times(self, h: Array, change: Array) -> Array:
         return h * (change - (h * change).sum(axis=1, keepdims=True))  # eq:log-loss-hessian
 
-    def diagonal(self, h: Array) -> Array:
+    def hessian_diagonal(self, h: Array) -> Array:
         return h * (1 - h)
 
-    def gram(self, D: Array, owner: Index, V: Array, w: Array, h: Array) -> Array:
+    def gram(self, D: Array, spans: list[slice], V: Array, w: Array, h: Array) -> Array:
         if V.shape[1] == 2:  # then all loadings lie on one line, where the Hessian is its trace
-            return pr.scalar_gram(D, owner, V, 2 * w * h[:, 0] * h[:, 1])
-        columns = [np.flatnonzero(owner == k) for k in range(len(V))]
-        parts, votes, G = [D.T[j] for j in columns], V @ h.T, np.empty((len(owner), len(owner)))
-        for k, own in enumerate(columns):
-            weights = w * ((V[k] * V[: k + 1]) @ h.T - votes[k] * votes[: k + 1])  # eq:vote-gram
-            for other, part, weight in zip(columns, parts, weights, strict=False):
-                block = (parts[k] * weight) @ part.T
-                G[own[:, None], other], G[other[:, None], own] = block, block.T
-        return G
+            return jf.scalar_gram(D, spans, V, 2 * w * h[:, 0] * h[:, 1])
+        votes = V @ h.T  # (K, n)
+        weighted = np.empty_like(D)
+        gram = np.empty((len(D), len(D)))
+        for k, span in enumerate(spans):
+            covariances = (V[k] * V[: k + 1]) @ h.T - votes[k] * votes[: k + 1]  # eq:vote-gram
+            for other, weights in zip(spans, w * covariances, strict=False):
+                np.multiply(D[other], weights, out=weighted[other])
+            gram[span, : span.stop] = D[span] @ weighted[: span.stop].T
+            gram[: span.stop, span] = gram[span, : span.stop].T
+        return gram
 
-    def tightened(self, data: Data, F: Array) -> LogLoss:
+    def noise(self, mean_loss: float) -> float:
+        return 1.0
+
+    def adapted(self, rows: da.Rows, F: Array, table_size: float) -> LogLoss:
         return self
 
-    def noise(self, error: float) -> float:
-        return 1.0
+
+def shift_step(rows: da.Rows, loss: jf.Loss, R: Array, h: Array) -> Array:
+    """Find the Newton step of each class's intercept, from the residuals R and their h."""
+    q = R.shape[1]
+    return (q - 1) / q * (rows.w @ R) / (rows.w @ loss.hessian_diagonal(h) + 1)  # eq:shift-step
+
+
+def calibration(rows: da.Rows, loss: jf.Loss, F: Array) -> tuple[float, Array]:
+    """Find the scale and shift of scores (n, q) that minimise the loss."""
+    scale = 1.0
+    shift = np.zeros(F.shape[1])
+    for _ in range(CALIBRATION_STEPS):
+        R, h = loss.expand(rows.Y, shift + scale * F)
+        weights = rows.w[:, None] * loss.hessian_diagonal(h)
+        centre = (weights * F).sum(axis=0) / (weights.sum(axis=0) + da.TINY)
+        centred = F - centre
+        gradient = (rows.w @ (R * centred)).sum() - SCALE_PRECISION * (scale - 1)
+        curvature = (rows.w @ (loss.hessian_times(h, centred) * centred)).sum() + SCALE_PRECISION
+        change = max(gradient / curvature, -scale)  # eq:calibration
+        scale += change
+        shift += shift_step(rows, loss, R, h) - change * centre
+    return scale, shift
+
+
+def calibrated(fit: jf.JointFit) -> jf.JointFit:
+    """Rescale the scores by how each row fares when it is left out, and keep the class shares."""
+    rows, loss = fit.rows, fit.loss
+    left_out = fit.left_out + rows.mean(fit.output - fit.left_out)
+    scale, shift = calibration(rows, loss, left_out)
+    scores = scale * sm.output(fit.intercept, fit.terms, rows.X)
+    for _ in range(CALIBRATION_STEPS):
+        shift += shift_step(rows, loss, *loss.expand(rows.Y, shift + scores))
+    deviations = max(scale, 1) * fit.posterior.deviations
+    return fit._replace(
+        intercept=shift + scale * fit.intercept,
+        terms=[term._replace(curve=term.curve.rescaled(gain=scale)) for term in fit.terms],
+        output=shift + scale * fit.output,
+        left_out=shift + scale * left_out,
+        posterior=fit.posterior._replace(deviations=deviations),
+    )
 
 
 def balanced(codes: Index, w: Array) -> Array:
@@ -117,15 +165,23 @@ class ProjectionPursuitClassifier(ui.Classifier):
         w = balanced(codes, w) if self.class_weight == "balanced" else w
         present = np.bincount(codes[w > 0], minlength=len(classes)) > 0
         fitted = np.flatnonzero(present)
-        table = da.prepare(X, 1.0 * (codes == fitted[:, None]).T, w, standardise_y=False)
-        data = table.rows
-        loss = LogLoss(self.penalty) if len(fitted) > 1 else pr.SquaredLoss()  # a lone score of 1
+        table = da.prepare(
+            X,
+            1.0 * (codes == fitted[:, None]).T,
+            w,
+            standardise_y=len(fitted) == 1,
+            apart=self.smooth_mode in sm.BASIS_MODES,
+        )
+        loss = LogLoss(self.penalty) if len(fitted) > 1 else jf.SquaredLoss()
         readout, absent = np.eye(len(classes))[present], ABSENT_SCORE * ~present
         if len(classes) == 2:
             readout, absent = np.diff(readout), np.diff(absent)  # eq:vote
-        model, left_out = pr.fit_model(table, loss, pr.Options(*self._options()), readout)
-        deviance = np.mean([data.w @ loss.deviances(data.Y, F) for F in left_out])
-        error = np.array([deviance / (2 * data.size)])
+        fit = pr.fitted(table, loss, pr.Options(*self._options()))
+        if fit.terms and len(fitted) > 1:
+            fit = calibrated(fit)
+        model = pr.joint_model(fit, table.units, readout)
+        losses = [fit.rows.mean(loss.deviances(fit.rows.Y, F)) / 2 for F in pr.held_out(fit)]
+        error = np.array([np.mean(losses)])
         facts = {"error": error, "flat": len(classes) == 2, "names": names, "classes": classes}
         return self._install(model._replace(intercept=model.intercept + absent, **facts))
 

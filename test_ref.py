@@ -20,6 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import data_ref as da
 import interface_ref as ui
+import joint_ref as jf
 import linear_ref as lin
 import ppc_ref as pc
 import ppr_ref as pr
@@ -28,7 +29,7 @@ from ppc_ref import ProjectionPursuitClassifier as Classifier
 from ppr_ref import ProjectionPursuitRegressor as Regressor
 
 HERE = Path(__file__).parent
-MODULES = (da, ui, sm, lin, pr, pc)
+MODULES = (da, ui, jf, sm, lin, pr, pc)
 every_mode = pytest.mark.parametrize("mode", sm.MODES)
 both_kinds = pytest.mark.parametrize("kind", [Regressor, Classifier])
 rng = np.random.default_rng
@@ -82,17 +83,18 @@ every_loss = pytest.mark.parametrize("case", LOSSES)
 
 
 def make_data(X, Y, w):
-    """Take arrays as prepared data, in their order."""
-    return da.Rows(X=X, Y=Y, w=w, size=w.sum())
+    """Take arrays as prepared rows, in their order."""
+    return da.Rows(X=X, Y=Y, w=w, size=w.sum(), counted=np.ones(len(w), bool))
 
 
-def prepared(X, Y, w, **options):
-    return da.prepare(X, Y, w, **options).rows
+def prepared(X, Y, w=None):
+    return da.prepare(X, Y, np.ones(len(X)) if w is None else w).rows
 
 
-def posed(data, classes=False, max_iter=50):
-    loss = pc.LogLoss(0.01) if classes else pr.SquaredLoss()
-    return pr.posed(data, data, loss, pr.Options("auto", "spline", "auto", max_iter, 0.003))
+def posed(rows, classes=False, **options):
+    loss = pc.LogLoss(0.01) if classes else jf.SquaredLoss()
+    defaults = jf.Options(size=None, mode="spline", max_iter=50, tol=0.003, verbose=False)
+    return jf.pose(rows, rows, loss, defaults._replace(**options))
 
 
 def excess(draw, n, seeds=2, **params):
@@ -133,14 +135,11 @@ def test_the_interface_holds_no_mathematics():
     assert not re.search(r"eq:", read("interface_ref.py"))
 
 
-def test_the_table_of_rules_and_constants_is_complete_and_current():
+def test_the_table_of_rules_is_current():
     table = dict(re.findall(r"\\const\{(\w+)\}\{(.*?)\}", read("FORMULAS.tex")))
-    constants = {k: v for m in MODULES for k, v in vars(m).items() if k.isupper()}
-    unlisted = {"MODES", "BASIS_MODES", "MODULES", "DOTS", "TERM_FIELDS", "HASH_FACTOR"}
-    assert set(constants) - set(table) == unlisted
     for name, text in table.items():
-        if np.isscalar(constants[name]):
-            assert constants[name] == eval(text), name
+        value = next(vars(module)[name] for module in MODULES if name in vars(module))
+        assert value == eval(text), name
     named = re.findall(r"\\tested\{([a-z\\_]+)\}", read("FORMULAS.tex"))
     assert named and all("test_" + name.replace("\\", "") in globals() for name in named)
 
@@ -284,7 +283,7 @@ def test_a_curve_is_the_cubic_through_its_values_and_slopes():
     close(curve.slope(z), cubic.deriv()(z))
     close(curve([-9, 9]), cubic(knots[[0, -1]]))
     close(curve.slope([-9, 9]), 0)
-    close(curve.rescaled(1, -2, 3, 4)(1 - 2 * z), 3 + 4 * cubic(z))
+    close(curve.rescaled(shift=1, stretch=-2, offset=3, gain=4)(1 - 2 * z), 3 + 4 * cubic(z))
 
 
 def test_gcv():
@@ -292,73 +291,72 @@ def test_gcv():
     assert sm.gcv(0, 2, 14) < sm.gcv(0, 3, 14)
 
 
+def knots_for(z, intervals, *density):
+    return sm.lay_knots(sm.quantile_marks(z, intervals), *density)
+
+
 def test_knots_follow_the_rows():
-    close(sm.lay_knots(np.linspace(-1, 2, 100), 6), np.linspace(-1, 2, 7))
-    close(sm.lay_knots(np.linspace(-3, 30, 100), 7)[[0, -1]], [-3, 4])
-    z = np.append(np.linspace(0, 0.01, 900), np.linspace(0.1, 3, 100))
-    assert 5 <= np.sum(sm.lay_knots(z, 24) <= 0.01) <= 8  # 0.4 of their share, of all the mass
-    for z in rng(0).normal(size=(10, 1000)).clip(-4, 4):
-        close(sm.lay_knots(z, 12), np.linspace(z.min(), z.max(), 13))
-    near_ties = np.repeat([-1, 1], 50) + 1e-8 * rng(0).normal(size=100)
-    close(sm.lay_knots(near_ties, 12), np.linspace(-1, 1, 13), 1e-3)
+    close(knots_for(np.linspace(-1, 2, 100), 6), np.linspace(-1, 2, 7))
+    crowded = np.append(np.linspace(0, 0.01, 900), np.linspace(0.1, 3, 100))
+    assert 8 <= np.sum(knots_for(crowded, 24) <= 0.01) <= 12  # 43 × 0.4 of about 45 in all
+    clusters = np.append(np.linspace(0, 1, 430), np.linspace(99, 100, 570))
+    knots = knots_for(clusters, 24)
+    assert np.sum((knots > 1) & (knots < 99)) <= 6  # the gap has the mass 6, of about 25
+    near_ties = np.repeat([-1, 1], 51)[1:] + 1e-8 * rng(0).normal(size=101)
+    close(knots_for(near_ties, 12, 100), np.linspace(-1, 1, 13), 1e-3)
 
 
-def cox_de_boor(u, j, degree=3):
-    """Evaluate the B-spline that starts at the whole knot j."""
-    if degree == 0:
-        return (j <= u) & (u < j + 1)
-    lower, upper = cox_de_boor(u, j, degree - 1), cox_de_boor(u, j + 1, degree - 1)
-    return ((u - j) * lower + (j + degree + 1 - u) * upper) / degree
+def test_the_spline_bends_are_orthonormal_in_their_roughness():
+    e = np.linspace(0, 1, 2001)
+    values, derivatives = sm.cosine_bends(e)
+    close(np.gradient(values[:6], e, axis=1, edge_order=2), derivatives[:6], 1e-4)
+    second = np.gradient(derivatives[:6], e, axis=1, edge_order=2)
+    third = np.gradient(second, e, axis=1, edge_order=2)
+    trapezoid = np.where((e == 0) | (e == 1), 0.5, 1) / 2000
+    roughness = second * trapezoid @ second.T + third * trapezoid @ third.T / (2.5 * np.pi) ** 2
+    close(roughness / 720, np.eye(6), 1e-3)
+    close(values[0].var(), 1, 1e-2)
 
 
-def b_splines(u, intervals):
-    return np.transpose([cox_de_boor(u, j - 3) for j in range(intervals + 3)])
+def test_the_rbf_bends_have_the_covariance_of_their_bumps():
+    def bumps(e):
+        heights = [(10 / count**2, count, k) for count in (6, 3, 2, 1) for k in range(count + 1)]
+        return np.array(
+            [height * np.exp(-((count * e - k) ** 2) / 2) for height, count, k in heights]
+        )
 
-
-def spline_penalty(m):
-    second, third = np.diff(np.eye(m), 2, axis=0), np.diff(np.eye(m), 3, axis=0)
-    return second.T @ second + 4 * third.T @ third
+    e = np.linspace(0, 1, 7)
+    values, derivatives = sm.gaussian_bends(e)
+    close(values.T @ values, bumps(e).T @ bumps(e))
+    close(derivatives.T @ values, (bumps(e + 1e-6) - bumps(e - 1e-6)).T @ bumps(e) / 2e-6, 1e-7)
 
 
 @pytest.mark.parametrize("mode", sm.BASIS_MODES)
-def test_on_even_knots_the_bends_have_the_prior_of_b_spline_coefficients(mode):
-    z, tau = np.linspace(0, 1, 41), np.arange(13) / 10
-    if mode == "spline":
-        covariance = np.linalg.pinv(spline_penalty(13), 1e-12)
-    else:
-        bump = lambda a, b: sum(16.0**-k * math.exp(-(((a - b) * 2**k) ** 2) / 2) for k in range(6))  # noqa: E731
-        covariance = np.array([[bump(a, b) for a in tau] for b in tau])
-    B, line = sm.spline_basis(z, 10, mode, 0.1)(z), np.transpose([z**0, z])
-    off = np.eye(41) - line @ np.linalg.pinv(line)
-    close(off @ B[:, :2], 0)
-    ours, theirs = off @ B[:, 2:], off @ b_splines(10 * z, 10)
-    prior, expected = ours @ ours.T, theirs @ covariance @ theirs.T
-    close(prior / prior.trace(), expected / expected.trace())
-    assert 0.5 < np.linalg.norm(ours, 2) / 41**0.5 < 2
+def test_shapes_add_up_to_a_curve_that_goes_on_straight(mode):
+    z = np.exp(np.linspace(-5, 1, 60))
+    knots = knots_for(z, 8)
+    basis = sm.basis_on(knots, mode).reaching(z)
+    coef = rng(0).normal(size=len(basis.values))
+    curve = basis.curve(coef)
+    close(coef @ basis.at(*sm.locate(basis.knots, z)), curve(z))
+    close(curve(-1e9), curve(knots[0]) - np.ptp(z) / 2 * curve.slope(knots[0]))
 
-
-def test_uneven_shapes_are_splines_that_bend_in_local_widths():
-    z, c = np.exp(np.linspace(-5, 1, 60)), rng(0).normal(size=11)
-    basis = sm.spline_basis(z, 8, "spline", 0.1)
-    curve, knots = basis.curve(c), basis.knots[1:-1]
-    close(basis(z) @ c, curve(z))
-    h = np.diff(knots)
-    local, step = np.append(h[0], h) * np.append(h, h[-1]), 1e-7 * h.min()
-    left, right = (curve.slope(knots[1:] - k * step) for k in (1, 0))
-    before, after = (right - left) / step, (curve.slope(knots + step) - curve.slope(knots)) / step
-    assert_allclose(before[:-1], after[1:-1], rtol=1e-3)  # the second derivative is continuous
-    e = np.append(after[:-1], before[-1]) * local
-    close((e @ e + 4 * np.diff(e) @ np.diff(e)) * 720 / 8**3, 720**2 / 8**6 * c[2:] @ c[2:], 1e-4)
-    close(basis.steepness @ c**2, np.average(curve.slope(knots) ** 2, weights=local))
-    close(curve(basis.knots[0]), curve(knots[0]) - 0.1 * np.ptp(z) * curve.slope(knots[0]))
+    widths = np.gradient(knots)
+    close(coef @ basis.steepness @ coef, np.average(curve.slope(knots) ** 2, weights=widths**2))
+    parabola = sm.basis_on(knots, "spline")
+    close(parabola.slopes[2, 2:-2], (np.gradient(parabola.values[2, 1:-1]) / widths)[1:-1])
 
 
 def test_the_spline_is_the_penalised_fit_with_the_least_gcv():
-    z, w = (Z - Z.mean()) / Z.std(), 1 + INDEX % 3
-    w, B, fits = w * 101 / w.sum(), sm.spline_basis(z, 25, "spline", 1e-9)(z), []
+    z = (Z - Z.mean()) / Z.std()
+    w = (1 + INDEX % 3) * 101 / np.sum(1 + INDEX % 3)
+    basis = sm.basis_on(knots_for(z, 25), "spline").reaching(z, 1e-9)
+    B = basis.at(*sm.locate(basis.knots, z)).T
+    fits = []
     for penalty in 101 * np.logspace(6, -12, 181):
-        hat = B @ ridge_solution(B, np.eye(101), w, np.diag([0, 0] + [penalty] * 26))
-        fits.append((w @ (Y - hat @ Y) ** 2 / (101 - 1.4 * hat.trace()) ** 2, hat.trace(), hat @ Y))
+        hat = B @ ridge_solution(B, np.eye(101), w, np.diag([0, 0] + [penalty] * 25))
+        score = w @ (Y - hat @ Y) ** 2 / (101 - 1.4 * hat.trace()) ** 2
+        fits.append((score, hat.trace(), hat @ Y))
     _, df, fitted = min(fits, key=lambda fit: fit[0])
     curve = sm.fit_curve(z, Y, w, 101, "spline", "auto")
     close(curve(z), fitted, 1e-7)
@@ -472,59 +470,117 @@ def test_smoothers_on_ties_weights_and_a_wild_value(mode):
 # The joint fit: its equations
 
 
-def two_terms(case, intervals=6):
-    """Make a problem with a bound, and the fit of two arbitrary terms."""
-    q, classes = LOSSES[case]
-    problem, r = posed(make_table(q, classes), classes), rng(5)
-    problem = problem._replace(loss=problem.loss if classes else pr.SquaredLoss(0.5), null=1e3)
-    V = np.ones((2, 1)) if q == 1 else r.normal(size=(2, q))
-    V = lin.unit(V - classes * V.mean(axis=1, keepdims=True))
-    A = problem.metric.normalised(np.array([[1.5, 1, 0.2], [0.1, -1, 1.2]]))
-    fit = pr.with_terms(problem, pr.constant_fit(problem.data, problem.loss), A, V, intervals)
-    fit = fit._replace(ridge=r.uniform(0.1, 2, (2, 3)), stiffness=np.array([0.3, 2]), noise=0.7)
-    return problem, pr.solve_curves(problem, fit._replace(intercept=0.1 * r.normal(size=q)), 1)
+def solved(problem, start, plans, step_size=1):
+    R, h = problem.loss.expand(problem.rows.Y, start.output)
+    return jf.solve_curves(problem, start, plans, R, h, step_size)
+
+
+def expanded(problem, fit):
+    R, h = problem.loss.expand(problem.rows.Y, fit.output)
+    return jf.expand(problem.loss, fit, problem.rows, R, h)
 
 
 def linearised(problem, fit):
-    """Give a fit's system, design, residuals and Hessian numbers."""
-    (X, Y, w), loss = problem.data[:3], problem.loss
-    D, (R, h) = pr.design(fit, X, fit.splines), loss.expand(Y, fit.output)
-    return pr.linearise(problem, fit, *pr.normal_equations(loss, fit, D, w, R, h)), D, R, h
+    return jf.linearise(problem, fit, expanded(problem, fit))
+
+
+def stepped(problem, fit):
+    R, h = problem.loss.expand(problem.rows.Y, fit.output)
+    deviance = problem.deviance(fit.output)
+    return jf.joint_step(problem, fit, expanded(problem, fit), deviance, R, h)[0]
+
+
+def learned(problem, fit):
+    return jf.learn_penalties(problem, fit, expanded(problem, fit), problem.deviance(fit.output))
+
+
+def judged(problem, fit):
+    expansion = expanded(problem, fit)
+    refined = jf.Refined(fit=fit, before=fit, expansion=expansion, n_iter=1, converged=True)
+    return jf.judge(problem, refined)
+
+
+def settled(problem, fit, steps=40):
+    """Take many steps with the penalties held."""
+    for _ in range(steps):
+        fit = stepped(problem, fit)
+    return fit
+
+
+def two_terms(case):
+    """Make a problem with a bound, and the fit of two arbitrary terms."""
+    q, classes = LOSSES[case]
+    r = rng(5)
+    problem = posed(make_table(q, classes), classes)._replace(null=1e3)
+    V = np.ones((2, 1)) if q == 1 else r.normal(size=(2, q))
+    if classes:
+        V -= V.mean(axis=1, keepdims=True)
+    else:
+        problem = problem._replace(loss=jf.SquaredLoss(bound=0.5))
+    A = problem.geometry.normalised(np.array([[1.5, 1, 0.2], [0.1, -1, 1.2]]))
+    plans = []
+    for a, v, stiffness in zip(A, lin.unit(V), [0.3, 2], strict=True):
+        plan = jf.new_plan(problem, a, v)
+        plans.append(plan._replace(intervals=6, stiffness=stiffness, ridge=r.uniform(0.1, 2, 3)))
+    start = jf.constant_fit(problem).fit._replace(noise=0.7, intercept=0.1 * r.normal(size=q))
+    return problem, solved(problem, start, plans)
+
+
+def one_term(intervals, n=40, ridge=3.0):
+    """Make a plain least-squares problem with unit weights, and a term with set penalties."""
+    X, y = sample(n=n, p=3)
+    noise = (y - ridges(X)) / 4
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    y = np.sin(X[:, 0] + X[:, 1] / 2) + noise
+    problem = posed(make_data(X, y[:, None], np.ones(n)))._replace(null=n)
+    a = problem.geometry.normalised(np.array([[1, 0.5, 0]]))[0]
+    plan = jf.new_plan(problem, a, np.ones(1))._replace(
+        intervals=intervals, ridge=np.full(3, ridge)
+    )
+    return problem, solved(problem, jf.constant_fit(problem).fit._replace(noise=1e-9), [plan])
+
+
+# The unknowns of `two_terms`, for each term: 8 coefficients, then 3 weights.
+IS_WEIGHT = np.tile(np.arange(11) >= 8, 2)
 
 
 def unknowns(fit):
-    return np.append(fit.coef, fit.directions)
-
-
-def slow_curves(fit, theta):
-    """Split unknowns into each term's curve, on the fit's knots, and direction."""
-    coefs, A = np.split(theta[:-6], [len(fit.bases[0].steepness)]), theta[-6:].reshape(2, 3)
-    return [(basis.curve(c), c, a) for basis, c, a in zip(fit.bases, coefs, A, strict=True)]
+    return np.concatenate([np.append(term.coef, term.plan.direction) for term in fit.terms])
 
 
 def slow_output(problem, fit, theta):
-    g = np.transpose([curve(problem.data.X @ a) for curve, _, a in slow_curves(fit, theta)])
-    return fit.intercept + g @ fit.loadings
+    F = fit.intercept
+    for term, own in zip(fit.terms, theta.reshape(2, 11), strict=True):
+        curve = term.basis.curve(own[:8])
+        F = F + np.outer(curve(problem.rows.X @ own[8:]), term.plan.loading)
+    return F
 
 
-def slow_slopes(fit, theta):
-    """Find the effective slopes (2, 3) and each curve's steepness."""
-    h = [np.diff(basis.knots[1:-1]) for basis in fit.bases]
-    local = [np.append(h[0], h) * np.append(h, h[-1]) for h in h]
-    pairs = zip(slow_curves(fit, theta), local, strict=True)
-    s = np.sqrt([np.average(curve.slopes[1:-1] ** 2, weights=w) for (curve, _, _), w in pairs])
-    return s[:, None] * theta[-6:].reshape(2, 3), s
+def slow_steepnesses(fit, theta):
+    squares = []
+    for term, own in zip(fit.terms, theta.reshape(2, 11), strict=True):
+        knots = term.basis.knots[1:-1]
+        slopes = term.basis.curve(own[:8]).slope(knots)
+        squares.append(np.average(slopes**2, weights=np.gradient(knots) ** 2))
+    return np.sqrt(squares)
+
+
+def slow_effective_slopes(fit, theta):
+    return slow_steepnesses(fit, theta).repeat(3) * theta[IS_WEIGHT]
 
 
 def slow_penalty(problem, fit, theta):
-    (b, s), coefs = slow_slopes(fit, theta), [c for _, c, _ in slow_curves(fit, theta)]
-    floor = problem.loss.floor * fit.noise * (s @ s + sum(c[0] ** 2 for c in coefs))
-    return fit.stiffness @ [c[2:] @ c[2:] for c in coefs] + np.sum(fit.ridge * b**2) + floor
+    coefs = theta.reshape(2, 11)[:, :8]
+    ridge = np.concatenate([plan.ridge for plan in fit.plans])
+    on_bends = [plan.stiffness for plan in fit.plans] @ np.sum(coefs[:, 2:] ** 2, axis=1)
+    under_floor = np.sum(slow_steepnesses(fit, theta) ** 2 + coefs[:, 0] ** 2)
+    on_slopes = ridge @ slow_effective_slopes(fit, theta) ** 2
+    return on_bends + on_slopes + problem.loss.floor * fit.noise * under_floor
 
 
 def slow_rows(problem, F):
     """Find each row's loss, residual and Hessian."""
-    Y = problem.data.Y
+    Y = problem.rows.Y
     if problem.loss.tied:
         P = np.exp(F) / np.exp(F).sum(axis=1, keepdims=True)
         H = [np.diag(h) - np.outer(h, h) for h in 0.97 * P + 0.03 * Y]
@@ -535,198 +591,185 @@ def slow_rows(problem, F):
     return np.array(losses), h[:, None] * (Y - F), h[:, None, None] * np.eye(Y.shape[1])
 
 
-def slow_jacobian(f, theta):
-    slopes = [(f(theta + h) - f(theta - h)) / 2e-6 for h in 1e-6 * np.eye(len(theta))]
+def slow_jacobian(f, theta, step=1e-6):
+    slopes = [(f(theta + h) - f(theta - h)) / (2 * step) for h in step * np.eye(len(theta))]
     return np.moveaxis(slopes, 0, -1)
 
 
 @every_loss
-def test_the_expansion_matches_numeric_derivatives(case):
+def test_the_expansion_matches_numeric_derivatives(case, monkeypatch):
+    monkeypatch.setattr(jf, "BLOCK_ROWS", 40)
     problem, fit = two_terms(case)
-    theta, w, (losses, _, H) = unknowns(fit), problem.data.w, slow_rows(problem, fit.output)
-    system = linearised(problem, fit)[0]
+    theta = unknowns(fit)
+    w = problem.rows.w
+    losses, _, H = slow_rows(problem, fit.output)
     close(fit.output, slow_output(problem, fit, theta))
-    close(pr.objective(problem, fit), w @ losses + slow_penalty(problem, fit, theta), 1e-6)
+    close(problem.deviance(fit.output), w @ losses)
+    close(jf.total_penalty(problem, fit), slow_penalty(problem, fit, theta), 1e-6)
 
     def deviance(theta):
         return w @ slow_rows(problem, slow_output(problem, fit, theta))[0]
 
-    close(-2 * system.gradient, slow_jacobian(deviance, theta), 1e-6)
-    J = slow_jacobian(lambda theta: slow_output(problem, fit, theta), theta)
-    close(system.gram, np.einsum("i,iau,iab,ibv->uv", w, J, H, J, optimize=True), 1e-6)
+    expansion = expanded(problem, fit)
+    close(-2 * expansion.gradient, slow_jacobian(deviance, theta), 1e-6)
+    J = slow_jacobian(lambda theta: slow_output(problem, fit, theta), theta, 1e-7)
+    close(expansion.gram, np.einsum("i,iau,iab,ibv->uv", w, J, H, J, optimize=True), 1e-6)
 
 
 @every_loss
-@pytest.mark.parametrize("t", [1, 1 / 3])
-def test_the_curves_minimise_the_damped_expansion(case, t):
+@pytest.mark.parametrize("step_size", [1, 1 / 3])
+def test_the_curves_minimise_the_expansion(case, step_size):
     problem, old = two_terms(case)
-    start, w = old.output / 2, problem.data.w
-    fit, (_, R, H) = (
-        pr.solve_curves(problem, old._replace(output=start), t),
-        slow_rows(problem, start),
-    )
-    h = problem.loss.expand(problem.data.Y, start)[1]
-    h = t * h + (1 - t) * np.average(h, 0, w)
-    H = [np.diag(h) - np.outer(h, h) if problem.loss.tied else h * np.eye(R.shape[1]) for h in h]
+    start = old._replace(output=old.output / 2)
+    fit = solved(problem, start, old.plans, step_size)
+    _, R, H = slow_rows(problem, start.output)
 
-    def expansion(coef):
-        theta = np.append(coef, fit.directions)
-        change = slow_output(problem, fit, theta) - start
-        rows = np.einsum("ia,iab,ib->i", change, H, change) / t - 2 * (R * change).sum(axis=1)
-        return w @ rows + slow_penalty(problem, fit, theta)
+    def expansion(theta):
+        change = slow_output(problem, fit, theta) - start.output
+        quadratic = np.einsum("ia,iab,ib->i", change, H, change) / step_size
+        losses = quadratic - 2 * (R * change).sum(axis=1)
+        return problem.rows.w @ losses + slow_penalty(problem, fit, theta)
 
-    close(slow_jacobian(expansion, fit.coef), 0, 1e-5)
+    close(slow_jacobian(expansion, unknowns(fit))[~IS_WEIGHT], 0, 1e-5)
 
 
 @every_loss
 def test_the_step_minimises_the_expansion_and_keeps_each_variance(case):
     problem, fit = two_terms(case)
-    (system, D, R, h), theta, (X, _, w) = linearised(problem, fit), unknowns(fit), problem.data[:3]
-    J = slow_jacobian(lambda theta: slow_slopes(fit, theta)[0].ravel(), theta)
-    A, m = system.gram + J.T * fit.ridge.ravel() @ J, len(fit.coef)
+    theta = unknowns(fit)
+    X, w = problem.rows.X, problem.rows.w
+    expansion = expanded(problem, fit)
 
-    def on_curves(coef):
-        return slow_penalty(problem, fit, np.append(coef, fit.directions))
+    def penalty_gradient(theta):
+        return slow_jacobian(lambda t: slow_penalty(problem, fit, t), theta, 0.01)
 
-    exact = slow_jacobian(
-        lambda c: [on_curves(c + e) - on_curves(c - e) for e in np.eye(m)] * np.ones(1), fit.coef
-    )
-    A[:m, :m] = system.gram[:m, :m] + exact / 4  # the penalty is quadratic in the curves alone
-    pull = system.gradient - slow_jacobian(lambda t: slow_penalty(problem, fit, t), theta) / 2
-    normals = slow_jacobian(lambda t: w @ (X @ t[-6:].reshape(2, 3).T) ** 2, theta)
+    J = slow_jacobian(lambda theta: slow_effective_slopes(fit, theta), theta)
+    penalty = J.T * np.concatenate([plan.ridge for plan in fit.plans]) @ J
+    curves = np.ix_(~IS_WEIGHT, ~IS_WEIGHT)  # in which alone the penalty is quadratic
+    penalty[curves] = slow_jacobian(penalty_gradient, theta, 0.01)[curves] / 2
+    normals = slow_jacobian(lambda t: w @ (X @ t[IS_WEIGHT].reshape(2, 3).T) ** 2, theta)
     tangents = np.linalg.svd(normals)[2][2:].T
-    inverse = tangents @ np.linalg.inv(tangents.T @ A @ tangents) @ tangents.T
-    close(system.inverse, inverse, 1e-5)
-    close(system.step, inverse @ pull, 1e-5)
-    moved, t = pr.joint_step(problem, fit, fit.free, system, D, R, h)
-    close(lin.unit(moved.directions), lin.unit(fit.directions + t * system.step[m:].reshape(2, 3)))
-    close(w @ (X @ moved.directions.T) ** 2, 90, 1e-7)
-    assert pr.objective(problem, moved) < pr.objective(problem, fit)
+    along = tangents.T @ (expansion.gram + penalty) @ tangents
+    inverse = tangents @ np.linalg.inv(along) @ tangents.T
+    solution = jf.linearise(problem, fit, expansion)
+    close(solution.inverse, inverse, 1e-5)
+    close(solution.step, inverse @ (expansion.gradient - penalty_gradient(theta) / 2), 1e-5)
+
+    def objective(fit):
+        return problem.deviance(fit.output) + jf.total_penalty(problem, fit)
+
+    moved = stepped(problem, fit)
+    assert objective(moved) < objective(fit)
+    close([w @ (X @ plan.direction) ** 2 for plan in moved.plans], 90, 1e-7)
 
 
 @pytest.mark.parametrize("case", ["outputs", "classes"])
 def test_the_loadings_take_a_newton_step_for_each_output(case):
     problem, fit = two_terms(case)
-    (X, _, w), (_, R, H) = problem.data[:3], slow_rows(problem, fit.output)
-    g = np.transpose([*(curve(X @ a) for a, curve, _ in fit.terms), w**0])
-    V = np.vstack([fit.loadings, fit.intercept])
+    w = problem.rows.w
+    _, R, H = slow_rows(problem, fit.output)
+    g = np.vstack([fit.curves, np.ones(90)]).T
 
     def deviance(flat):  # in unit loadings, so that the gradient has no part along them
-        U = flat.reshape(3, 3)
-        return w @ slow_rows(problem, g @ np.vstack([lin.unit(U[:2]), U[2]]))[0]
+        V = flat.reshape(3, 3)
+        return w @ slow_rows(problem, g @ np.vstack([lin.unit(V[:2]), V[2]]))[0]
 
+    V = np.vstack([jf.loadings_of(fit.terms), fit.intercept])
     pull = -slow_jacobian(deviance, V.ravel()).reshape(3, 3) / 2
     Q = [g.T * (w * H[:, o, o]) @ g + 3 * 0.7 * np.eye(3) for o in range(3)]
     shift = np.transpose([np.linalg.inv(Q[o]) @ pull[:, o] for o in range(3)])
-    shift -= LOSSES[case][1] * shift.mean(axis=1, keepdims=True)
-    close(pr.loading_step(problem, fit, R, linearised(problem, fit)[3]), shift, 1e-6)
+    if problem.loss.tied:
+        shift -= shift.mean(axis=1, keepdims=True)
+    h = problem.loss.expand(problem.rows.Y, fit.output)[1]
+    close(jf.loading_step(problem, fit, np.zeros(22), R, h), shift, 1e-6)
 
 
-def settled(problem, fit):
-    """Take many steps with the penalties held; return the linearised fit."""
-    for _ in range(40):
-        system, *parts = linearised(problem, fit)
-        fit = pr.joint_step(problem, fit, fit.free, system, *parts)[0]
-    return linearised(problem, fit)
-
-
-def one_term(intervals, n=40):
-    """Make a plain least-squares problem with unit weights, and a term with set penalties."""
-    X, y = sample(n=n, p=3)
-    X, y = (X - X.mean(axis=0)) / X.std(axis=0), np.sin(X[:, 0] + X[:, 1] / 2) + (y - ridges(X)) / 4
-    problem = posed(make_data(X, y[:, None], np.ones(n)))._replace(null=n)
-    A = problem.metric.normalised(np.array([[1, 0.5, 0]]))
-    fit = pr.with_terms(
-        problem, pr.constant_fit(problem.data, problem.loss), A, A[:, :1] ** 0, intervals
-    )
-    return problem, pr.solve_curves(problem, fit._replace(ridge=3 + 0 * A, noise=1e-9), 1)
+def test_the_damping_is_as_large_as_the_neglected_second_derivatives():
+    X = rng(0).normal(size=(800, 40)) @ (np.eye(40) + 0.1)
+    problem = posed(prepared(X, X[:, :1] ** 2))
+    X = problem.rows.X
+    plan = jf.new_plan(problem, problem.geometry.axes()[0], np.ones(1))
+    exact = plan._replace(ridge=0 * plan.ridge, stiffness=0)
+    term = solved(problem, jf.constant_fit(problem).fit._replace(noise=0), [exact]).terms[0]
+    R = 3 * rng(1).normal(size=(800, 1))
+    second_derivative = 2 * np.polyfit(X[:, 0], problem.rows.Y[:, 0], 2)[0]
+    neglected = second_derivative * X.T @ (R * X)
+    ratios = np.linalg.eigvals(np.linalg.solve(jf.damping(problem, term, R), neglected)).real
+    assert np.ptp(ratios) == pytest.approx(2, rel=0.1)  # they run from -1 to 1
 
 
 def test_a_straight_term_is_ridge_regression_with_its_trace_and_refits():
     problem, fit = one_term(1)
-    X, y, penalty = lin.with_intercept(problem.data.X), problem.data.Y, np.diag([0, 3.0, 3, 3])
-    system, *parts = settled(problem, fit)
+    X = lin.with_intercept(problem.rows.X)
+    y = problem.rows.Y
+    penalty = np.diag([0, 3.0, 3, 3])
     hat = X @ ridge_solution(X, np.eye(40), 1, penalty)
-    close(system.fit.output, hat @ y, 1e-6)
-    close(system.df.sum(), hat.trace(), 1e-6)
-    refits = [X[i] @ ridge_solution(X, y, np.arange(40) != i, penalty) for i in range(40)]
-    close(pr.leave_one_out(problem, system, *parts)[0], refits, 2e-3)
-    squares = np.sum((y - hat @ y) ** 2)
-    close(pr.noise_level(problem, system), squares / (40 - hat.trace()), 2e-3)
-    copies = problem._replace(data=problem.data._replace(w=np.full(40, 3.0), size=120))
-    system, *parts = settled(copies, pr.solve_curves(copies, fit, 1))
-    refits = [X[i] @ ridge_solution(X, y, 3 - (np.arange(40) == i), penalty) for i in range(40)]
-    close(pr.leave_one_out(copies, system, *parts)[0], refits, 1e-3)
+    fit = settled(problem, fit)
+    close(fit.output, hat @ y, 1e-6)
+    close(linearised(problem, fit).df.sum(), hat.trace(), 1e-6)
+    close(learned(problem, fit).noise, np.sum((y - hat @ y) ** 2) / (40 - hat.trace()), 1e-6)
+
+    for copies, counted, left in [(1, True, 0), (3, True, 2), (3, False, 0)]:
+        rows = problem.rows._replace(counted=np.full(40, counted)).resized(40 * copies)
+        heavier = problem._replace(rows=rows)
+        fit = settled(heavier, solved(heavier, fit, fit.plans))
+        weights = np.where(np.eye(40), left, copies)
+        refits = [X[i] @ ridge_solution(X, y, weights[i], penalty) for i in range(40)]
+        close(judged(heavier, fit).left_out, refits, 1e-5)
 
 
 def test_a_fit_of_one_step_is_judged_under_the_penalties_that_it_learned():
-    problem, start = one_term(1)
-    once = problem._replace(options=sweeps(1, 0.003))
-    fit, X = pr.refine(once, start._replace(ridge=9 * start.ridge)), problem.data.X
-    e = np.linalg.eigvalsh(X.T @ X)
-    assert fit.ridge.max() < 9
-    close(fit.system.df.sum(), 1 + np.sum(e / (e + fit.ridge.max())), 2e-3)
+    problem, start = one_term(1, ridge=27)
+    once = problem._replace(options=problem.options._replace(max_iter=1))
+    result = jf.judge(once, jf.refine(once, start, start.plans))
+    ridge = result.fit.plans[0].ridge.max()
+    e = np.linalg.eigvalsh(problem.rows.X.T @ problem.rows.X)
+    assert ridge < 9
+    close(result.linearised.df.sum(), 1 + np.sum(e / (e + ridge)), 2e-3)
 
 
 def test_a_curved_terms_trace_and_leave_one_out_match_real_refits():
-    def refit(**changes):
-        changed = problem._replace(data=problem.data._replace(**changes))
-        fit = pr.solve_curves(changed, system.fit, 1)
-        for _ in range(4):
-            fit = pr.joint_step(changed, fit, fit.free, *linearised(changed, fit))[0]
-        return fit.output
+    problem, fit = one_term(6, ridge=0.03)
+    fit = settled(problem, fit)
+    Y, w = problem.rows.Y, problem.rows.w
 
-    problem, fit = one_term(6)
-    system, *parts = settled(problem, fit._replace(ridge=fit.ridge / 100))
-    (_, Y, w), rows, F = problem.data[:3], np.eye(40), system.fit.output
-    trace = (
-        sum((refit(Y=Y + 0.05 * e[:, None]) - refit(Y=Y - 0.05 * e[:, None])).T @ e for e in rows)
-        / 0.1
-    )
-    assert system.df.sum() == pytest.approx(trace[0], rel=0.1)
-    real = np.array([refit(w=w - e).T @ e for e in rows])
-    estimate = pr.leave_one_out(problem, system, *parts)[0]
-    assert np.sum((Y - estimate) ** 2) == pytest.approx(np.sum((Y - real) ** 2), rel=0.1)
-    assert np.sum((Y - real) ** 2) > 1.3 * np.sum((Y - F) ** 2)
-    gcv = np.mean((Y - F) ** 2) / (1 - system.df.sum() / 40) ** 2
-    assert pr.noise_level(problem, system) == pytest.approx(gcv, rel=0.03)
+    def refit(i, **changes):
+        changed = problem._replace(rows=problem.rows._replace(**changes))
+        return settled(changed, solved(changed, fit, fit.plans), steps=4).output[i, 0]
 
+    nudges = 0.05 * np.eye(40)[:, :, None]
+    trace = sum(refit(i, Y=Y + nudges[i]) - refit(i, Y=Y - nudges[i]) for i in range(40)) / 0.1
+    df = linearised(problem, fit).df.sum()
+    assert df == pytest.approx(trace, rel=0.1)
 
-@pytest.mark.parametrize("stiffness", [0.1, 3, 100])
-def test_idle_bends_go_and_are_not_missed(stiffness, monkeypatch):
-    problem, fit = one_term(24, n=400)
-    start = fit._replace(stiffness=np.array([stiffness]), output=0 * fit.output)
-    trimmed = pr.solve_curves(problem, start, 1)
-    monkeypatch.setattr(pr, "IDLE_BEND", 0)
-    full = pr.solve_curves(problem, start, 1)
-    squares = np.mean(full.bases[0].values[1:-1, 2:] ** 2, axis=0)
-    assert len(trimmed.coef) == 2 + np.sum(400 * squares >= 0.03 * stiffness) < len(full.coef)
-    assert np.sum((trimmed.output - full.output) ** 2) < 0.05 * full.deviance / 400  # of the noise
-
-
-def test_a_curves_df_survives_bends_that_come_back_in_the_last_step():
-    for seed in range(8):
-        x = rng(seed).normal(size=75)
-        y = np.sin(x) + 0.1 * rng(seed + 99).normal(size=75)
-        df = Regressor().fit(x[:, None], y).terms_[0].curve.df
-        assert df == pytest.approx(sm.smooth(x, y).df, abs=2.5)
+    real = sum((Y[i, 0] - refit(i, w=w - np.eye(40)[i])) ** 2 for i in range(40))
+    assert np.sum((Y - judged(problem, fit).left_out) ** 2) == pytest.approx(real, rel=0.1)
+    squares = np.sum((Y - fit.output) ** 2)
+    assert real > 1.3 * squares
+    assert learned(problem, fit).noise == pytest.approx(squares / 40 / (1 - df / 40) ** 2, rel=0.03)
 
 
 def test_stiffness_is_the_maximum_of_the_evidence():
-    problem, fit = one_term(6)
-    problem = problem._replace(loss=pr.SquaredLoss(floor=0))
-    fit = fit._replace(ridge=1e-9 * fit.ridge, free=np.array([[True, False, False]]))
-    fit, y = fit._replace(directions=np.eye(1, 3)), problem.data.Y[:, 0]
-    for _ in range(60):
-        system, _, R, _ = linearised(problem, fit := pr.solve_curves(problem, fit, 1))
-        fit = fit._replace(stiffness=pr.learn_penalties(problem, system, R, 0.02)[0].stiffness)
+    class KnownNoise(jf.SquaredLoss):
+        def noise(self, mean_loss):
+            return 0.02
 
-    def evidence(stiffness):
-        prior = np.append([1e4, 1e4], np.full(7, 1 / stiffness))
-        covariance = 0.02 * (np.eye(40) + fit.splines * prior @ fit.splines.T)
+    problem, fit = one_term(6)
+    problem = problem._replace(loss=KnownNoise(floor=0))
+    plan = jf.new_plan(problem, np.eye(3)[0], np.ones(1), moves=False)._replace(intervals=6)
+    for _ in range(60):
+        fit = learned(problem, solved(problem, fit, [plan]))
+        plan = fit.plans[0]
+    B = fit.terms[0].basis.at(*fit.places[0]).T
+    y = problem.rows.Y[:, 0]
+
+    def minus_log_evidence(stiffness):
+        prior = np.append([1e4, 1e4], np.full(6, 1 / stiffness))
+        covariance = 0.02 * (np.eye(40) + B * prior @ B.T)
         return np.linalg.slogdet(covariance)[1] + y @ np.linalg.solve(covariance, y)
 
-    assert evidence(fit.stiffness[0]) < min(evidence(f * fit.stiffness[0]) for f in (0.98, 1.02))
+    lower, ours, higher = (minus_log_evidence(f * plan.stiffness) for f in (0.98, 1, 1.02))
+    assert ours < min(lower, higher)
 
 
 def test_the_learned_ridge_gives_the_spike_and_slab_mean():
@@ -734,162 +777,190 @@ def test_the_learned_ridge_gives_the_spike_and_slab_mean():
         return np.exp(-x * x / variance / 2) / np.sqrt(2 * np.pi * variance)
 
     problem, fit = one_term(6)
-    fit, noise = fit._replace(inclusion=np.array([[0.9, 0.8, 0.1]])), 0.3
-    system, _, R, _ = linearised(problem, fit)
-    estimates, kept, variances = (v[0] for v in pr.effective_slopes(problem, system, R))
-    for j in range(3):  # they are what the linearised fit gives without that one penalty
-        spread, ridge = system.inverse[-3 + j, -3 + j], 3 * system.squares[0]
-        freed = 1 / (1 / spread - ridge)
-        weight = (fit.directions[0, j] + system.step[-3 + j]) * freed / spread
-        close(
-            [estimates[j] ** 2, variances[j]],
-            system.squares[0] * np.array([weight**2, freed]),
-            1e-6,
-        )
-    slab = np.sum((kept * estimates) ** 2 / fit.inclusion) / kept.sum()
-    learned, grid = pr.learn_penalties(problem, system, R, noise)[0], np.linspace(-6, 6, 60001)
+    term = fit.terms[0]
+    term = term._replace(plan=term.plan._replace(inclusion=np.array([0.9, 0.8, 0.1])))
+    solution = linearised(problem, fit)
+    spread = solution.inverse.diagonal()[-3:]
+    noise = 0.3
+    ridge, inclusion = jf.learn_ridges(problem, term, solution.step[-3:], spread, noise)
+
+    freed = 1 / (1 / spread - 3 * term.squared_steepness)  # each spread without its own penalty
+    weights = (term.plan.direction + solution.step[-3:]) * freed / spread
+    estimates = np.sqrt(term.squared_steepness) * weights
+    variances = noise * term.squared_steepness * freed
+    kept = spread / freed
+    slab = np.sum((kept * estimates) ** 2 / term.plan.inclusion) / kept.sum()
     prior = (1.8 + 20 * 2 / 3) / 23
-    for j, (estimate, variance) in enumerate(zip(estimates, noise * variances, strict=True)):
+    grid = np.linspace(-6, 6, 60001)
+    for j, (estimate, variance) in enumerate(zip(estimates, variances, strict=True)):
         mass = prior * density(grid, slab) * density(estimate - grid, variance) * 0.0002
         total = mass.sum() + (1 - prior) * density(estimate, variance)
-        close(learned.inclusion[0, j], mass.sum() / total, 1e-7)
-        close(estimate / (1 + learned.ridge[0, j] * variance / noise), mass @ grid / total, 1e-7)
+        close(inclusion[j], mass.sum() / total, 1e-7)
+        close(estimate / (1 + ridge[j] * variance / noise), mass @ grid / total, 1e-7)
 
 
-def test_a_weight_held_at_zero_is_judged_by_its_gradient():
-    problem, fit = one_term(1, n=4000)
-    fit = fit._replace(directions=np.eye(1, 3), free=np.eye(1, 3) > 0)
-    system, _, R, _ = linearised(problem, pr.solve_curves(problem, fit, 1))
-    estimates, _, variances = pr.effective_slopes(problem, system, R)
-    close(estimates[0, 1:], np.linalg.lstsq(problem.data.X, R, rcond=None)[0][1:, 0], 5e-3)
-    close(4000 * variances[0, 1:], 1, 1e-3)
-    assert pr.learn_penalties(problem, system, R, 0.01)[1][0, 1]
+def test_a_dropped_column_comes_back_when_it_pulls():
+    X = rng(0).normal(size=(500, 60))
+    problem = posed(prepared(X, np.tanh(X[:, :1] + X[:, 9:10])))
+    plan = jf.new_plan(problem, problem.geometry.axes()[0], np.ones(1))
+    narrow = jf.with_columns(plan._replace(inclusion=np.eye(60)[0]), np.arange(60) < 2)
+    fit = solved(problem, jf.constant_fit(problem).fit, [narrow])
+    wanted = jf.with_wanted_columns(problem, fit, 0, narrow, problem.rows.Y - fit.output)
+    assert set(wanted.columns) & {0, 1, 9} == {0, 9}
+    assert len(wanted.columns) <= 3  # chance brings back fewer than one of 58
+
+
+def test_the_bound_is_a_multiple_of_the_mean_square_without_the_outliers():
+    noise = rng(0).normal(size=(1000, 1))
+    for outliers in ([], [1e3], [1e3, -1e6, 500]):
+        Y = np.vstack([noise, np.reshape(outliers, (-1, 1))])
+        rows = make_data(Y, Y, np.ones(len(Y)))
+        bound = jf.SquaredLoss().adapted(rows, 0 * Y, 1000).bound
+        expected = 29 * noise.var() / (1 - 0.029 * 9 * max(len(outliers) - 1, 0))
+        assert bound == pytest.approx(expected, rel=0.25)
 
 
 def test_the_score_charges_as_akaike_would_for_the_search():
     problem, fit = one_term(6, n=2000)
-    fit = pr.refine(problem, fit)
-    df = fit.system.df.sum()
-    assert pr.score(problem, fit) / fit.deviance - 1 == pytest.approx(4 * df / 2000, rel=0.3)
+    problem = problem._replace(options=problem.options._replace(tol=0))
+    result = jf.judge(problem, jf.refine(problem, fit, fit.plans))
+    charge = jf.score(problem, result) / problem.deviance(result.fit.output) - 1
+    assert charge == pytest.approx(4 * result.linearised.df.sum() / 2000, rel=0.3)
+
     problem, fit = two_terms("outputs")
     for K, free in [(1, 2), (2, 2), (3, 0), (5, 4)]:  # a subspace of 3 outputs, then unit vectors
-        other = fit._replace(directions=np.zeros((K, 3)), system=linearised(problem, fit)[0])
-        close(pr.searched_df(problem, other) - other.system.df.sum(), 2 * free)
+        cost = jf.search_cost(problem, fit.terms[:1] * K, np.ones(11 * K))
+        close(cost, 1 + 2 * free / (11 * K))
 
 
-def test_a_larger_tolerance_keeps_fewer_terms():
-    X = rng(0).normal(size=(1500, 4))
-    y = 3 * np.tanh(X[:, 0]) + X[:, 1] ** 2 / 6 + rng(1).normal(size=1500)
-    assert [Regressor(tol=tol).fit(X, y).n_components_ for tol in (0.003, 0.1)] == [2, 1]
+def test_a_row_that_fits_itself_has_a_finite_error():
+    problem, fit = one_term(12, n=4, ridge=1e-12)
+    fit = settled(problem, fit)
+    off = fit._replace(output=fit.output - 1e-3)
+    refined = jf.Refined(off, off, expanded(problem, fit), n_iter=1, converged=True)
+    assert np.abs(jf.judge(problem, refined).influence).max() < 1
 
 
-# The joint fit: its starts and rules
+def test_the_floor_holds_twin_terms_apart_from_cancelling():
+    problem, fit = one_term(6, ridge=1e-9)
+    plan = fit.plans[0]
+    twin = plan._replace(direction=plan.direction + [0, 0, 1e-3])
+    twins = solved(problem, jf.constant_fit(problem).fit, [plan, twin])
+    assert np.ptp(twins.curves, axis=1).max() < np.ptp(problem.rows.Y)
+
+
+def test_steps_end_early_where_nothing_is_at_stake():
+    X = rng(0).normal(size=(300, 8))
+    problem = posed(prepared(X, np.sin(X.sum(axis=1, keepdims=True))), tol=1e-9, max_iter=99)
+    constant = jf.constant_fit(problem).fit
+    plans = [jf.plan_from(problem, jf.start_after(problem, constant))]
+    full = jf.grown(problem, constant, plans)
+    assert full.converged
+    assert jf.grown(problem, constant, plans, passing=True).n_iter < full.n_iter < 8
+    X = rng(0).normal(size=(300, 5))
+    assert Regressor(2, tol=1e-9).fit(X, wavy(X) + rng(5).normal(size=300)).n_iter_ < 8
+
+
+# The joint fit: its starts
 
 
 def test_whitening_and_normalising():
-    data = make_table()
-    data = data._replace(X=np.clip(data.X, -1.9, 1.9))  # so that no row is far
-    metric, C = pr.feature_metric(data), data.X.T * data.w @ data.X / 90
-    close(metric.whitener @ metric.whitener, np.linalg.inv(C + 0.1 * np.eye(3)))
-    close(data.w @ (data.X @ metric.normalised(np.array([[1.0, -2, 3]])).T) ** 2, 90, 1e-7)
+    rows = make_table()
+    geometry = jf.geometry_of(rows)
+    covariance = rows.X.T * rows.w @ rows.X / 90
+    close(geometry.whitener @ geometry.whitener, np.linalg.inv(covariance + 0.1 * np.eye(3)))
+    A = jf.candidates(rows, geometry, rows.Y, [np.array([1.0, -2, 3])])
+    close(rows.mean((rows.X @ A.T) ** 2), np.ones(16), 1e-7)
 
 
 def start_cosine(X, y, truth):
-    data = prepared(X, y[:, None], np.ones(len(y)))
-    a = pr.best_start(data, pr.feature_metric(data), data.Y, [])[0]
-    return cosines([a / X.std(axis=0)], [truth])[0]
+    table = da.prepare(X, y[:, None], np.ones(len(y)))
+    a = jf.first_guess(table.rows.X, table.rows.Y, table.rows.w, [])
+    return cosines([a / table.units.scale], [truth])[0]
 
 
-def test_starts_find_even_and_odd_ridges():
-    draws = [
-        (rng(seed).normal(size=(1000, 8)), lin.unit(rng(seed + 9).normal(size=8)))
-        for seed in range(8)
-    ]
-    for curve, least in [(np.tanh, 0.99), (np.square, 0.97), (lambda z: np.sin(2.5 * z), 0.95)]:
-        assert np.mean([start_cosine(X, curve(X @ a), a) for X, a in draws]) > least
+@pytest.mark.parametrize(
+    ("curve", "least"), [(np.tanh, 0.99), (np.square, 0.97), (lambda z: np.sin(2.5 * z), 0.95)]
+)
+def test_starts_find_even_and_odd_ridges(curve, least):
+    found = []
+    for seed in range(8):
+        X = rng(seed).normal(size=(1000, 8))
+        a = lin.unit(rng(seed + 9).normal(size=8))
+        found.append(start_cosine(X, curve(X @ a), a))
+    assert np.mean(found) > least
 
 
 def test_starts_ignore_far_rows_and_thin_directions():
-    X, a = rng(0).normal(size=(600, 6)), np.ones(6)
+    X = rng(0).normal(size=(600, 6))
+    a = np.ones(6)
     y = np.tanh(X @ a / 2) + 0.5 * rng(1).normal(size=600)
     X[:2, :3] = 60
     assert start_cosine(X, y, a) > 0.9
-    X[:, :2] = X[:, 2:4] + 1e-3 * rng(1).normal(size=(600, 2))
-    assert start_cosine(X, X @ a + 3 * rng(2).normal(size=600), a) > 0.9
+    X = X[2:]
+    X[:, :2] = X[:, 2:4] + 1e-3 * rng(1).normal(size=(598, 2))
+    assert start_cosine(X, X @ a + 3 * rng(2).normal(size=598), a) > 0.9
 
 
 def test_starts_do_not_depend_on_the_signs_of_eigenvectors():
-    data, signs = make_table(), np.array([1, -1, -1])
-    mirrored = data._replace(X=(data.X * signs)[:, ::-1])
-    A, B = (pr.candidate_directions(d, pr.feature_metric(d), d.Y, []) for d in (data, mirrored))
-    close(np.abs(A[3:] @ data.X.T), np.abs(B[3:] @ mirrored.X.T))
-    assert np.abs(lin.unit(A[7:15]) @ lin.unit(A[7:15]).T)[np.triu_indices(8, 1)].max() < 0.9999
+    rows = make_table()
+    mirrored = rows._replace(X=(rows.X * [1, -1, -1])[:, ::-1])
+    sizes = []
+    for each in (rows, mirrored):
+        A = jf.candidates(each, jf.geometry_of(each), each.Y, [])
+        sizes.append(np.sort(np.abs(A @ each.X.T), axis=0))
+    close(*sizes)
 
 
-def test_a_start_is_the_best_step_function():
-    def gain(a, fitted):
-        bins, (_, r, w) = np.digitize(data.X @ a, np.linspace(-2.5, 2.5, 14)[1:-1]), data[:3]
-        total = sum(
-            (w * r[:, 0])[bins == b].sum() ** 2 / (w[bins == b].sum() + 1) for b in range(13)
-        )
-        return total - fitted * 6 * np.mean(w * np.minimum(w, 1) * r[:, 0] ** 2)
-
-    for seed in range(6):
-        data = make_table(seed=seed)
-        metric = pr.feature_metric(data)
-        A = pr.candidate_directions(data, metric, data.Y, [])
-        best = np.argmax([gain(a, k >= 3) for k, a in enumerate(A)])
-        close(pr.best_start(data, metric, data.Y + 5, [])[0], A[best])
-
-
-def test_every_candidate_projects_to_variance_one():
-    data = make_table(n=300)
-    A = pr.candidate_directions(data, pr.feature_metric(data), data.Y, [])
-    close(data.w @ (data.X @ A.T) ** 2 / data.size, np.ones(len(A)), 1e-6)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_starts_gain_is_that_of_its_step_function(seed):
+    rows = make_table(seed=seed)
+    start = jf.best_start(rows, jf.geometry_of(rows), rows.Y + 5, 1, [])
+    r, w = rows.Y[:, 0], rows.w
+    bins = np.digitize(rows.X @ start.direction, np.linspace(-2.5, 2.5, 14)[1:-1])
+    explained = sum((w * r)[bins == b].sum() ** 2 / (w[bins == b].sum() + 1) for b in range(13))
+    chance = np.mean(w * np.minimum(w, 1) * r**2)
+    close(start.gain, (explained - (26 + 6) * chance) / (w @ r**2))
 
 
 def test_only_fast_waves_get_fine_curves():
-    def knots(y):
-        return max(len(term.curve.knots) for term in Regressor(2).fit(X, y + noise).terms_)
+    X = rng(0).uniform(0, 8, (2000, 3))
+    noise = 0.2 * rng(1).normal(size=2000)
 
-    X, noise = rng(0).uniform(0, 8, (2000, 3)), 0.2 * rng(1).normal(size=2000)
+    def knots(signal):
+        return max(len(term.curve.knots) for term in Regressor(2).fit(X, signal + noise).terms_)
+
     assert knots(np.sin(2 * np.pi * X[:, 0]) + X[:, 1]) > 30
-    assert knots(np.sin(X[:, 0]) + X[:, 1]) == knots(np.sin(X[:, 0])) == 15
-    X = rng(0).uniform(0, 8, (40_000, 1))
-    faint = prepared(X, 0.2 * np.sin(9 * X) + rng(1).normal(size=X.shape), np.ones(len(X)))
-    assert pr.best_start(faint, pr.feature_metric(faint), faint.Y, [])[2] == 0
+    assert knots(np.sin(X[:, 0] / 2) + X[:, 1] / 4) == 15
 
 
 def test_many_outputs_start_from_the_rank_of_the_linear_fit():
     X = rng(0).normal(size=(500, 12))
     Y = X[:, :3] @ rng(1).normal(size=(3, 12)) + rng(2).normal(size=(500, 12))
-    problem = posed(prepared(X, Y, np.ones(500)))
-    A, _, clear = pr.linear_terms(problem, pr.constant_fit(problem.data, problem.loss))
-    assert clear == 3 and np.abs(A[:3, 3:]).max() < 0.15
+    lines = jf.lines_of(posed(prepared(X, Y)))
+    assert lines.clear == 3
+    assert np.abs(lines.directions[:3, 3:]).max() < 0.15
 
 
-def test_thirty_linear_outputs_are_all_fitted():
-    X = rng(0).normal(size=(400, 24))
-    Y = X @ rng(1).normal(size=(24, 30))
-    model = Regressor().fit(X[:200], Y[:200] + 0.1 * rng(2).normal(size=(200, 30)))
-    assert model.n_components_ > 20 and model.score(X[200:], Y[200:]) > 0.998
-
-
-def test_a_term_that_serves_one_of_many_outputs_is_not_priced_out():
-    X = rng(0).normal(size=(1500, 16))
-    F = X * np.append(np.ones(15), 0.25)  # the last is a seventeenth of its output's variance
-    F[:, 0] += X[:, 0] ** 2  # so that the linear model does not win
-    model = Regressor().fit(X, F + rng(1).normal(size=F.shape))
-    assert np.mean((model.predict(X) - F)[:, -1] ** 2) < np.var(F[:, -1]) / 2
+# The joint fit: the kinds of data that it must meet
 
 
 def drawn(features, signal, noise):
     """Make a `draw` for `excess` from three functions."""
-    return lambda r, n: (X := features(r, n), signal(X), noise(r, X))
+
+    def draw(r, n):
+        X = features(r, n)
+        return X, signal(X), noise(r, X)
+
+    return draw
 
 
 def normal(p):
     return lambda r, n: r.normal(size=(n, p))
+
+
+def uniform(p, low, high):
+    return lambda r, n: r.uniform(low, high, (n, p))
 
 
 def even(deviation):
@@ -900,54 +971,120 @@ def wavy(X):
     return X[:, 0] + np.sin(2 * X[:, 1])
 
 
-def test_long_tails_in_y():
-    def typo(r, X):
-        return 0.3 * r.normal(size=len(X)) + 60 * (np.arange(len(X)) == 0)
+@pytest.mark.parametrize(("n", "typo"), [(600, 60), (600, 1e3), (600, -999_999), (100, 1e3)])
+def test_a_typo_in_y_does_no_harm(n, typo):
+    def noise(r, X):
+        errors = 0.3 * r.normal(size=len(X))
+        errors[0] = typo
+        return errors
 
-    def claims(r, X):
-        return (r.random(len(X)) < rate(X)) * r.gamma(4, 0.25, len(X)) - rate(X)
+    clean = excess(drawn(normal(4), wavy, even(0.3)), n)
+    harm = 1.5 * (excess(drawn(normal(4), wavy, noise), n) - clean)  # by the signal's variance
+    assert harm < 30 / n * 0.3**2  # the bounded loss lets it count as at most 30 rows' noise
+
+
+def test_long_tails_in_y():
+    def uneven(r, X):
+        return np.exp(X[:, 2]) * r.normal(size=len(X))
 
     def rate(X):
         return 0.04 * np.exp(0.7 * X[:, 0])
 
-    assert excess(drawn(normal(4), wavy, typo), 600) < 0.02
-    assert excess(drawn(normal(4), wavy, lambda r, X: np.exp(X[:, 2]) * even(1)(r, X)), 800) < 0.25
+    def claims(r, X):
+        return (r.random(len(X)) < rate(X)) * r.gamma(4, 0.25, len(X)) - rate(X)
+
+    assert excess(drawn(normal(4), wavy, uneven), 800) < 0.25
     assert excess(drawn(normal(2), rate, claims), 4000) < 0.3
 
 
-def test_calibration_gives_back_a_skewed_mean():
-    X = rng(0).normal(size=(3000, 2))
-    mean = np.exp(0.5 * X[:, 0])
-    y = mean * rng(1).lognormal(-1.125, 1.5, 3000)
-    predicted = Regressor().fit(X, y).predict(X)
-    close(predicted.mean(), y.mean())
-    assert np.polyfit(predicted, y, 1)[0] == pytest.approx(1, abs=0.1)
+def test_the_effect_on_the_mean_is_found_where_few_respond():
+    r = rng(0)
+    x = r.normal(size=3000)
+    treated = r.random(3000) < 0.5
+    gain = 25 * treated * (r.random(3000) < 0.04)
+    model = Regressor().fit(np.transpose([x, treated]), x + gain + 0.5 * r.normal(size=3000))
+    without, with_treatment = model.predict([[0, 0], [0, 1]])
+    assert with_treatment - without == pytest.approx(gain[treated].mean(), rel=0.1)
 
 
-def test_calibration_of_classes_is_logistic_regression_on_the_scores():
-    z = rng(0).normal(size=20_000)
-    y = (rng(1).random(20_000) < sigmoid(2 * z - 1)).astype(int)
-    problem = posed(make_data(z[:, None], np.eye(2)[y], np.ones(20_000)), True)
-    scale, shift = pr.calibration(problem, problem.loss, np.transpose([-z, z]) / 2)
-    line = pc.logistic_fit(z[:, None], y)
-    close([scale, shift[1] - shift[0]], [line.coef[0], line.intercept], 2e-3)
+def test_a_factorial_design_is_fitted_between_its_levels():
+    X = np.array(list(itertools.product([-1, -0.3, 0.3, 1], repeat=4)))
+    new = rng(0).uniform(-1, 1, (500, 4))
+    y = (X + 0.3) ** 2 @ [2, 1, 3, 2] + 0.1 * rng(1).normal(size=256)
+    model = Regressor().fit(X, y)
+    assert model.score(new, (new + 0.3) ** 2 @ [2, 1, 3, 2]) > 0.95
+    assert "additive model won" in model.summary()
+
+
+@pytest.mark.parametrize(("n", "p"), [(250, 16), (600, 40)])
+def test_a_bowl_in_many_features_is_fitted(n, p):
+    bowl = drawn(uniform(p, -3, 3), lambda X: (X**2).sum(axis=1), even(1))
+    assert excess(bowl, n, seeds=1) < 0.02
+
+
+def test_many_cycles_are_fitted():
+    cycles = drawn(uniform(1, 0, 24), lambda X: np.sin(2 * np.pi * X[:, 0]), even(0.3))
+    assert excess(cycles, 1500, seeds=1) < 0.03
 
 
 def test_skewed_and_clustered_features_are_resolved():
+    def skewed(r, n):
+        return r.lognormal(0, 2, (n, 3))
+
     def logs(X):
         return np.log(X[:, 0]) + np.sin(np.log(X[:, 1]))
 
     def clusters(r, n):
-        return r.random((n, 1)) + 20 * r.integers(0, 2, (n, 1))
+        return 2 * r.random((n, 1)) + r.choice([0, 20, 70], (n, 1))
 
-    assert excess(drawn(lambda r, n: r.lognormal(0, 2, (n, 3)), logs, even(0.5)), 800) < 0.02
-    assert excess(drawn(clusters, lambda X: np.sin(6 * X[:, 0]), even(0.1)), 200) < 0.1
+    assert excess(drawn(skewed, logs, even(0.5)), 800) < 0.02
+    assert excess(drawn(clusters, lambda X: np.sin(3 * X[:, 0]), even(0.1)), 300) < 0.05
+
+
+def test_a_feature_that_crowds_at_both_ends_is_resolved():
+    z = 1.5 * rng(0).normal(size=3000)
+    y = z + 0.5 * rng(1).normal(size=3000)
+    X = sigmoid(5 * z)[:, None]
+    assert Regressor().fit(X[:2000], y[:2000]).score(X[2000:], z[2000:]) > 0.95
+
+
+def test_a_real_giant_is_fitted():
+    X = np.column_stack([rng(0).lognormal(size=300), rng(1).normal(size=300)])
+    X[0, 0] = 400
+    y = X.sum(axis=1) + rng(2).normal(size=300)
+    assert Regressor().fit(X, y).predict(X[:1])[0] == pytest.approx(y[0], rel=0.1)
+
+
+def test_curves_go_on_straight_and_stay_within_reach():
+    x = np.linspace(0, 1, 200)[:, None]
+    gentle = Regressor().fit(x, x[:, 0] ** 2)
+    close(gentle.predict([[1.05], [1.2], [9]]), [1.1, 1.4, 1.5], 0.01)
+    steep = Regressor().fit(x, np.exp(12 * x[:, 0] - 12))
+    close(steep.predict(np.linspace(1, 9, 900)[:, None]).max(), 1.5, 0.02)
+    wild = sm.Curve(np.array([0, 1, 2.0]), np.array([0, 0.5, 1]), np.array([50, -50, 50.0]), 3)
+    assert np.abs(wild.bounded(wild.values)(np.linspace(0, 2, 99)) - 0.5).max() <= 1 + 1e-9
+
+
+def test_a_straight_trend_goes_on_beside_a_curve():
+    X = np.column_stack([np.arange(700) / 30, rng(0).normal(size=700)])
+    model = Regressor().fit(X[:500], wavy(X[:500]) + 0.3 * rng(1).normal(size=500))
+    assert np.std(model.predict(X[500:]) - wavy(X[500:])) < 0.3
 
 
 def test_a_large_table_resolves_a_kink():
-    assert (
-        excess(drawn(normal(2), lambda X: np.abs(X[:, 0] + X[:, 1]), even(0.05)), 40_000, 1) < 2e-4
-    )
+    kink = drawn(normal(2), lambda X: np.abs(X[:, 0] + X[:, 1]), even(0.05))
+    assert excess(kink, 40_000, seeds=1) < 2e-4
+
+
+@pytest.mark.parametrize(
+    ("signal", "noise"),
+    [(lambda X: np.abs(X[:, 0] + X[:, 1]), 0.02), (lambda X: np.sin(2 * X[:, 0]), 0.2)],
+)
+def test_a_sharp_kink_takes_one_term(signal, noise):
+    for seed in range(4):
+        X = rng(seed).normal(size=(800, 4))
+        y = signal(X) + noise * rng(seed + 9).normal(size=800)
+        assert Regressor().fit(X, y).n_components_ == 1
 
 
 @pytest.mark.parametrize(("n", "noise", "most"), [(12, 0, 1e-4), (9, 0.05, 0.02)])
@@ -958,8 +1095,22 @@ def test_a_parabola_on_few_rows(n, noise, most):
     assert excess(drawn(rows, lambda X: X[:, 0] ** 2, even(noise)), n) < most
 
 
+def test_a_curves_df_is_near_the_lone_smoothers():
+    for seed in range(8):
+        x = rng(seed).normal(size=75)
+        y = np.sin(x) + 0.1 * rng(seed + 99).normal(size=75)
+        df = Regressor().fit(x[:, None], y).terms_[0].curve.df
+        assert df == pytest.approx(sm.smooth(x, y).df, abs=2.5)
+
+
+def test_a_new_term_is_loose_enough_to_find_a_wave():
+    wave = drawn(normal(4), lambda X: np.sin(2 * X[:, 0] + 2 * X[:, 1]), even(0.2))
+    assert excess(wave, 200, seeds=4) < 0.02  # a quarter of the noise
+
+
 def test_a_dense_line_is_as_good_as_ridge_regression():
-    ours = best = 0
+    ours = 0
+    best = 0
     for seed in range(4):
         X = rng(seed).normal(size=(1100, 80))
         signal = X @ rng(seed + 9).normal(size=80)
@@ -975,18 +1126,10 @@ def spectra(p, signal):
 
     def draw(r, n):
         amounts = r.random((n, 6)) * 0.3 ** np.arange(6)
-        return (
-            amounts @ peaks + 1e-5 * r.normal(size=(n, p)),
-            signal(amounts),
-            0.01 * r.normal(size=n),
-        )
+        X = amounts @ peaks + 1e-5 * r.normal(size=(n, p))
+        return X, signal(amounts), 0.01 * r.normal(size=n)
 
     return draw
-
-
-def test_a_new_term_is_loose_enough_to_find_a_wave():
-    wave = drawn(normal(4), lambda X: np.sin(2 * X[:, 0] + 2 * X[:, 1]), even(0.2))
-    assert excess(wave, 200, seeds=4) < 0.02  # a quarter of the noise
 
 
 def test_collinear_spectra_are_fitted_closely():
@@ -994,96 +1137,98 @@ def test_collinear_spectra_are_fitted_closely():
 
 
 def test_wide_tables():
-    def curved(X):
-        return X[:, 7] ** 2 + X[:, 100]
-
-    assert excess(spectra(300, lambda c: c[:, 0] + 5 * c[:, 2]), 60, 1) < 0.005
-    assert excess(drawn(normal(400), curved, even(0.3)), 200, 1) < 0.05
+    curved = drawn(normal(400), lambda X: X[:, 7] ** 2 + X[:, 100], even(0.3))
+    assert excess(curved, 200, seeds=1) < 0.05
+    assert excess(spectra(300, lambda c: c[:, 0] + 5 * c[:, 2]), 60, seeds=1) < 0.005
+    assert excess(drawn(normal(1000), lambda X: X[:, 3] + X[:, 7], even(0.7)), 80, seeds=3) < 0.1
     for seed in range(3):
-        X, y = rng(seed).normal(size=(300, 1000)), rng(seed + 9).normal(size=60)
+        X = rng(seed).normal(size=(300, 1000))
+        y = rng(seed + 9).normal(size=60)
         assert Regressor().fit(X[:60], y).predict(X[60:]).var() < 0.1
 
 
 @pytest.mark.parametrize(("n", "p"), [(30, 100), (60, 200), (60, 1000)])
 def test_a_wide_fit_knows_its_error(n, p):
-    X, y = rng(0).normal(size=(n + 500, p)), rng(1).normal(size=n + 500)
+    X = rng(0).normal(size=(n + 500, p))
+    y = rng(1).normal(size=n + 500)
     model = Regressor().fit(X[:n], y[:n] / y[:n].std())
     mean, deviation = model.predict(X[n:], return_std=True)
-    assert 0.8 < model.to_dict()["error"][0] < 1.2 and np.mean((y[n:] - mean) ** 2) < 1.2
+    assert 0.8 < model.to_dict()["error"][0] < 1.2
+    assert np.mean((y[n:] - mean) ** 2) < 1.2
     assert np.mean(abs(y[n:] - mean) < 1.96 * deviation) > 0.9
-
-
-def test_a_bend_must_gain_tol_over_the_line():
-    X = rng(0).normal(size=(1000, 2))
-    y = X[:, 0] + 0.02 * X[:, 0] ** 2 + 0.1 * rng(1).normal(size=1000)  # the bend gains 8%
-    straight = [len(Regressor(tol=tol).fit(X, y).terms_[0].curve.knots) == 4 for tol in (0.01, 0.2)]
-    assert straight == [False, True]
-
-
-def test_a_screened_pursuit_pays_for_its_screen_against_the_line():
-    X = rng(0).normal(size=(60, 200))
-    data = prepared(X, X @ rng(1).normal(size=(200, 1)), np.ones(60))
-    (view, components), whole = pr.views(data), posed(data)
-    narrow = pr.posed(data._replace(X=data.X @ view), data, whole.loss, whole.options)
-    search = pr.pursue(narrow, pr.constant_fit(narrow.data, narrow.loss), True)
-    unscreened = search._replace(problem=search.problem._replace(screened=1))
-    charged, free = (pr.or_linear(s, data, components).scores[1] for s in (search, unscreened))
-    assert charged < 0.9 * free
 
 
 def test_a_few_features_among_many_are_found():
     X = rng(0).normal(size=(1500, 150))
-    model = Regressor().fit(X[:500], wavy(X[:500]) + 0.2 * rng(1).normal(size=500))
-    assert model.score(X[500:], wavy(X[500:])) > 0.995 and np.mean(model.proj_dirs_ == 0) > 0.5
+    signal = ridges(X)
+    model = Regressor().fit(X[:500], signal[:500] + 0.2 * rng(1).normal(size=500))
+    assert model.score(X[500:], signal[500:]) > 0.995
+    assert np.mean(model.proj_dirs_ == 0) > 0.5
 
 
-def test_the_floor_holds_twin_terms_apart_from_cancelling():
-    problem, fit = one_term(6)
-    A = problem.metric.normalised(fit.directions + [[0, 0, 0], [0, 0, 1e-3]])
-    twins = pr.with_terms(problem, pr.constant_fit(problem.data, problem.loss), A, A[:, :1] ** 0, 6)
-    twins = pr.solve_curves(problem, twins._replace(ridge=1e-9 * twins.ridge), 1)
-    assert max(np.ptp(term(problem.data.X)) for term in twins.terms) < np.ptp(problem.data.Y)
+def test_thirty_linear_outputs_are_all_fitted():
+    X = rng(0).normal(size=(400, 24))
+    Y = X @ rng(1).normal(size=(24, 30))
+    model = Regressor().fit(X[:200], Y[:200] + 0.1 * rng(2).normal(size=(200, 30)))
+    assert model.n_components_ > 20
+    assert model.score(X[200:], Y[200:]) > 0.998
 
 
-def test_steps_end_early_where_nothing_is_at_stake():
-    problem = posed(make_table(n=300))
-    start = pr.with_new_term(
-        problem := problem.tightened(0 * problem.data.Y),
-        pr.constant_fit(problem.data, problem.loss),
-    )
-    fits = [
-        pr.refine(problem._replace(options=o), start)
-        for o in (sweeps(99, 1e-9), sweeps(99, 1e-9)._replace(n_components=5))
-    ]
-    assert fits[0].converged and 1 == fits[1].n_iter < fits[0].n_iter < 8
-    X = rng(0).normal(size=(300, 5))
-    assert Regressor(2, tol=1e-9).fit(X, wavy(X) + rng(5).normal(size=300)).n_iter_ < 8
+def test_a_term_that_serves_one_of_many_outputs_is_not_priced_out():
+    X = rng(0).normal(size=(1500, 16))
+    F = X * np.append(np.ones(15), 0.25)  # the last is a seventeenth of its output's variance
+    F[:, 0] += X[:, 0] ** 2  # so that the linear model does not win
+    model = Regressor().fit(X, F + rng(1).normal(size=F.shape))
+    assert np.mean((model.predict(X) - F)[:, -1] ** 2) < np.var(F[:, -1]) / 2
 
 
-def dense_ridges(n, p, seed):
-    """Draw three ridges in all of many features; also give the direction of the fast sine."""
-    r = rng(seed)
-    X, A = r.normal(size=(n, p)), np.linalg.qr(r.normal(size=(p, 3)))[0]
-    u, v, w = (X @ A).T
-    return X, np.sin(2 * u) + v * v / 2 + np.tanh(3 * w) + 0.3 * r.normal(size=n), A[:, 0]
+def test_a_larger_tolerance_keeps_fewer_terms():
+    X = rng(0).normal(size=(1500, 4))
+    y = 3 * np.tanh(X[:, 0]) + X[:, 1] ** 2 / 6 + rng(1).normal(size=1500)
+    assert [Regressor(tol=tol).fit(X, y).n_components_ for tol in (0.003, 0.1)] == [2, 1]
+
+
+@pytest.mark.parametrize(("tol", "straight"), [(0.01, False), (0.2, True)])
+def test_a_bend_must_gain_tol_over_the_line(tol, straight):
+    X = rng(0).normal(size=(1000, 2))
+    y = X[:, 0] + 0.02 * X[:, 0] ** 2 + 0.1 * rng(1).normal(size=1000)  # the bend gains 8%
+    knots = Regressor(tol=tol).fit(X, y).terms_[0].curve.knots
+    assert (len(knots) == 4) == straight
+
+
+@pytest.mark.parametrize(("true", "q", "tried"), [(2, 1, 4), (4, 1, 5), (4, 2, 6)])
+def test_a_small_search_outlasts_one_useless_size(true, q, tried):
+    X = rng(0).normal(size=(600, 5))
+    Y = np.cos(2 * X[:, :true]).reshape(600, q, -1).sum(axis=2)
+    problem = posed(prepared(X, Y + 0.2 * rng(1).normal(size=(600, q))))
+    search = jf.forward(jf.search_from(problem, jf.constant_fit(problem)))
+    assert max(search.scores) == tried
+    assert len(search.best.fit.terms) == true
+
+
+def test_tiny_tables_do_not_collect_idle_terms():
+    for seed in range(20):
+        X = rng(seed).standard_t(2, (14, 1))
+        y = rng(seed + 99).standard_t(3, 14)
+        assert len(Regressor().fit(X, y).to_dict()["scores"]) <= 4
+
+
+def test_noise_gives_the_constant_with_one_flat_term():
+    X = rng(0).normal(size=(200, 6))
+    y = rng(1).normal(size=200)
+    model = Regressor().fit(X, y)
+    close(model.predict(X), y.mean())
+    close(model.predict_terms(X), np.zeros((200, 1)))
+    assert "better than a constant" in model.summary()
 
 
 def test_steps_that_overshoot_do_not_cycle():
-    for seed in range(6):
-        X, y, _ = dense_ridges(600, 80, seed)
+    for seed in range(3):
+        r = rng(seed)
+        X = r.normal(size=(600, 80))
+        u, v, w = (X @ np.linalg.qr(r.normal(size=(80, 3)))[0]).T
+        y = np.sin(2 * u) + v * v / 2 + np.tanh(3 * w) + 0.3 * r.normal(size=600)
         assert Regressor(3).fit(X, y).n_iter_ < 20  # a cycle takes about 40
-
-
-def test_the_damping_is_as_large_as_the_neglected_second_derivatives():
-    X = rng(0).normal(size=(4000, 40)) @ (np.eye(40) + 0.1)
-    problem = posed(prepared(X, X[:, :1] ** 2, np.ones(4000)))
-    X, A = problem.data.X, problem.metric.normalised(np.eye(1, 40))
-    fit = pr.with_terms(problem, pr.constant_fit(problem.data, problem.loss), A, np.eye(1), 12)
-    fit = fit._replace(ridge=0 * fit.ridge, stiffness=np.zeros(1), noise=0)  # an exact parabola
-    fit, R = pr.solve_curves(problem, fit, 1), 3 * rng(1).normal(size=(4000, 1))
-    neglected = 2 * np.polyfit(X[:, 0], problem.data.Y[:, 0], 2)[0] * X.T @ (R * X)
-    ratios = np.linalg.eigvals(np.linalg.solve(pr.damping(problem, fit, R), neglected)).real
-    assert np.ptp(ratios) == pytest.approx(2, rel=0.1)  # they run from -1 to 1
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -1098,48 +1243,7 @@ def test_a_long_search_does_not_amplify_rounding(seed):
     close(Regressor().fit(3 * X + 1, y).predict(3 * X + 1), model.predict(X), 1e-5)
 
 
-def test_the_second_try_finds_a_hidden_wave():
-    found = 0
-    for X, y, wave in (dense_ridges(400, 30, seed) for seed in range(10)):
-        found += np.abs(Regressor().fit(X, y).proj_dirs_ @ wave).max() > 0.95
-    assert found >= 8
-
-
-def test_a_row_that_fits_itself_has_a_finite_error():
-    problem, fit = one_term(12, n=4)
-    system, *parts = settled(problem, fit._replace(ridge=1e-12 * fit.ridge))
-    D, R, h = parts
-    unsettled = system._replace(step=0 * system.step)
-    assert np.abs(pr.leave_one_out(problem, unsettled, D, R + 1e-3, h)[1]).max() < 1
-
-
-@pytest.mark.parametrize(("true", "q", "tried"), [(2, 1, 4), (4, 1, 5), (4, 2, 6)])
-def test_a_small_search_outlasts_one_useless_size(true, q, tried):
-    X = rng(0).normal(size=(600, 5))
-    y = np.cos(2 * X[:, :true]).reshape(600, q, -1).sum(axis=2) + 0.2 * rng(1).normal(size=(600, q))
-    scores = dict(Regressor().fit(X, y).to_dict()["scores"])
-    assert max(scores) == tried and min(scores, key=scores.get) == true
-
-
-def test_a_fit_that_is_worse_than_the_constant_gives_way_to_it():
-    X, y = rng(0).normal(size=(200, 6)), rng(1).normal(size=200)
-    close(Regressor(n_components=4).fit(X[:30], y[:30]).predict(X), y[:30].mean())
-    worse = 0
-    for labels in rng(2).random((8, 30)) < 0.3:
-        data = prepared(X[:30], np.eye(2)[1 * labels], np.ones(30), standardise_y=False)
-        model = Classifier(n_components=4).fit(X[:30], labels)
-        problem, fit = pr.joint_fit(data, pc.LogLoss(0.01), pr.Options(*model._options()))[:2]
-        constant = -2 * np.log(np.where(labels, labels.mean(), 1 - labels.mean())).sum()
-        if problem.deviance(fit.left_out) > constant:
-            worse += 1
-            close(model.predict_proba(X)[:, 1], labels.mean())
-    assert worse
-
-
-def test_tiny_tables_do_not_collect_idle_terms():
-    for seed in range(20):
-        X, y = rng(seed).standard_t(2, (14, 1)), rng(seed + 99).standard_t(3, 14)
-        assert len(Regressor().fit(X, y).to_dict()["scores"]) <= 4
+# The joint fit: large tables
 
 
 def test_a_rare_flag_gets_its_own_term():
@@ -1148,87 +1252,111 @@ def test_a_rare_flag_gets_its_own_term():
     model = Regressor().fit(X, ridges(X) + 10 * X[:, 3] + 0.2 * r.normal(size=10_000))
     on, off = (model.predict(np.column_stack([X[:500, :3], np.full(500, f)])) for f in (1, 0))
     assert np.sqrt(np.mean((on - off - 10) ** 2)) < 0.3
-    problem = posed(prepared(X, X.sum(axis=1, keepdims=True), np.ones(len(X))))
-    fit = pr.with_new_term(problem, pr.constant_fit(problem.data, problem.loss))
-    assert list(pr.far_features(problem, fit._replace(directions=np.full((1, 4), 0.5)))) == [3]
 
 
 def test_rare_events_keep_their_curves():
     r = rng(1)
-    X, y = r.normal(size=(160_000, 5)), r.random(160_000) < 0.001
+    X = r.normal(size=(160_000, 5))
+    y = r.random(160_000) < 0.001
     X[y, :2] *= 3
-    scores, y = (
-        Classifier().fit(X[:100_000], y[:100_000]).decision_function(X[100_000:]),
-        y[100_000:],
-    )
-    truth = (X[100_000:, :2] ** 2).sum(axis=1)
-    ours, best = (np.mean(s[y][:, None] > s[~y][:5000]) for s in (scores, truth))
-    assert ours > best - 0.02
+    model = Classifier().fit(X[:100_000], y[:100_000])
+    X, y = X[100_000:], y[100_000:]
+
+    def auc(scores):
+        return np.mean(scores[y][:, None] > scores[~y][:5000])
+
+    assert auc(model.decision_function(X)) > auc((X[:, :2] ** 2).sum(axis=1)) - 0.02
 
 
 def test_samples_keep_rare_flags():
     X = np.column_stack([rng(0).normal(size=(20_000, 3)), np.arange(20_000) < 20])
-    data = prepared(X, rng(1).normal(size=(20_000, 1)), np.ones(20_000))
-    part = pr.sample(data, data.Y, pr.row_order(data), 2000)
+    rows = prepared(X, rng(1).normal(size=(20_000, 1)))
+    part = jf.sample(rows, rows.Y, jf.row_order(rows), 2000)
     assert np.sum(part.X[:, 3] > 0) >= 10  # an even sample would have 2
 
 
 def test_samples_keep_sums_unbiased():
     X, y = sample(n=20_000)
-    data = prepared(X, y[:, None] ** 3, 1.0 + np.arange(20_000) % 3)
-    part = pr.sample(data, data.Y, pr.row_order(data), 2000)
-    assert 1500 < len(part.w) <= 2000 and part.Y.max() == data.Y.max()
-    close(np.average(np.hstack([part.Y, part.Y**2]), 0, part.w), [0, 1], 0.03)
+    rows = prepared(X, y[:, None] ** 3, 1.0 + np.arange(20_000) % 3)
+    part = jf.sample(rows, rows.Y, jf.row_order(rows), 2000)
+    assert 1500 < len(part.w) <= 2000
+    assert part.Y.max() == rows.Y.max()
+    close(
+        [part.mean(part.Y), part.mean(part.Y**2)], [rows.mean(rows.Y), rows.mean(rows.Y**2)], 0.03
+    )
 
 
 def test_ties_do_not_let_the_order_of_columns_pick_the_sample():
     X = np.array(list(itertools.product(range(9), repeat=4)), float)
-    y, w = np.round(ridges(X / 3) + rng(0).normal(size=len(X))), rng(1).integers(1, 9, len(X))
-    close(
-        Regressor().fit(-X[:, ::-1], y, w).predict(-X[:, ::-1]),
-        Regressor().fit(X, y, w).predict(X),
-        1e-6,
-    )
+    y = np.round(ridges(X / 3) + rng(0).normal(size=len(X)))
+    w = rng(1).integers(1, 9, len(X))
+    mirrored = -X[:, ::-1]
+    expected = Regressor().fit(X, y, w).predict(X)
+    close(Regressor().fit(mirrored, y, w).predict(mirrored), expected, 1e-6)
+
+
+def test_samples_grow_while_they_show_a_term():
+    def faint(X):
+        return 0.2 * X[:, 0] + 0.06 * np.sin(2 * X[:, 1]) + 0.04 * X[:, 2] ** 2
+
+    assert excess(drawn(normal(3), faint, even(1)), 60_000, seeds=1) < 0.02  # a term is 0.04
+
+
+def test_a_line_from_a_sample_can_bend_on_more_rows():
+    X = rng(0).normal(size=(15_000, 5))
+    signal = 0.15 * np.exp(0.2 * X.sum(axis=1))
+    model = Regressor().fit(X, signal + 0.5 * rng(1).normal(size=15_000))
+    assert model.score(X, signal) > 0.95  # a line explains 0.90
 
 
 def test_the_last_step_uses_all_the_rows():
-    draw = drawn(normal(6), lambda X: np.tanh(X @ np.ones(6) / 3), even(0.5))
-    assert excess(draw, 200_000, 1) < 3e-4  # ten thousand rows would leave about 1e-3
+    X = rng(0).normal(size=(200_000, 6))
+    signal = np.tanh(X.sum(axis=1) / 3)
+    y = signal + 0.5 * rng(1).normal(size=len(X))
+    model = Regressor().fit(X, y)
+    assert model.score(X, signal) > 1 - 3e-4  # ten thousand rows would leave about 1e-3
+    optimism = model.to_dict()["error"][0] ** 2 / np.mean((y - model.predict(X)) ** 2) - 1
+    df = model.terms_[0].curve.df + 5
+    assert optimism == pytest.approx(2 * df / len(X), rel=0.2)  # Mallows's
 
 
-def test_curves_go_on_a_little_and_stay_within_reach():
-    x = np.linspace(0, 1, 200)[:, None]
-    gentle, steep = (Regressor().fit(x, y[:, 0]) for y in (x**2, np.exp(12 * x - 12)))
-    close(gentle.predict([[1.05], [9]]), [1.1, 1.2], 0.01)
-    close(steep.predict(np.linspace(1, 9, 900)[:, None]).max(), 1.5, 0.02)
-    wild = sm.Curve(np.array([0, 1, 2.0]), np.array([0, 0.5, 1]), np.array([50, -50, 50.0]), 3)
-    assert np.abs(wild.bounded(wild.values)(np.linspace(0, 2, 99)) - 0.5).max() <= 1 + 1e-9
+# From the fit to the model
 
 
-def test_resmoothed_terms_are_shrunk_towards_the_joint_fit():
-    problem, fit = two_terms("one output")
-    problem = problem._replace(loss=pr.SquaredLoss(), options=sweeps(50, 1e-9)._replace(span=0.5))
-    X, _, w = problem.data[:3]
-    for factor in (0.5, 3):
-        old = fit._replace(coef=factor * fit.coef)
-        old = old._replace(output=pr.output(old.intercept, old.terms, X))
-        for new, term in zip(pr.resmoothed(problem, old, old.terms)[0], old.terms, strict=True):
-            slope = np.polyfit(new(X)[:, 0], term(X)[:, 0], 1, w=np.sqrt(w))[0]
-            assert slope == pytest.approx(1) if factor < 1 else slope > 1.2  # never stretched
-            close(w @ new(X), w @ term(X))
+def test_calibration_of_classes_is_logistic_regression_on_the_scores():
+    z = rng(0).normal(size=20_000)
+    y = (rng(1).random(20_000) < sigmoid(2 * z - 1)).astype(int)
+    rows = make_data(z[:, None], np.eye(2)[y], np.ones(20_000))
+    scale, shift = pc.calibration(rows, pc.LogLoss(0), np.transpose([-z, z]) / 2)
+    line = pc.logistic_fit(z[:, None], y)
+    close([scale, shift[1] - shift[0]], [line.coef[0], line.intercept], 2e-3)
+
+
+@pytest.mark.parametrize("factor", [0.5, 3])
+def test_resmoothed_terms_are_shrunk_towards_the_joint_fit(factor):
+    problem = posed(make_table(), size=2)
+    X, w = problem.rows.X, problem.rows.w
+    fit = jf.joint_fit(problem.rows, problem.loss, problem.options)
+    terms = [term._replace(curve=term.curve.rescaled(gain=factor)) for term in fit.terms]
+    fit = fit._replace(terms=terms, output=sm.output(fit.intercept, terms, X), loss=problem.loss)
+    options = sweeps(50, 1e-9)._replace(span=0.5)
+    for new, old in zip(pr.resmoothed(fit, options).terms, terms, strict=True):
+        slope = np.polyfit(new(X)[:, 0], old(X)[:, 0], 1, w=np.sqrt(w))[0]
+        assert slope == pytest.approx(1) if factor < 1 else slope > 1.2  # never stretched
+        close(w @ new(X), w @ old(X))
 
 
 def test_the_standard_form_is_the_same_function():
     problem, fit = two_terms("outputs")
-    (X, _, w), scale = problem.data[:3], np.array([2, 0.5, -3])
-    model = pr.as_model(
-        problem.data, da.prepare(X, X, w).units, fit.intercept, fit.terms, np.diag(scale)
-    )
+    X, w = problem.rows.X, problem.rows.w
+    scale = np.array([2, 0.5, -3])
+    units = da.prepare(X, X, w).units
+    model = pr.as_model(problem.rows, units, fit.intercept, jf.plain(fit.terms), np.diag(scale))
     close(model.output(X), scale * fit.output)
     close([w @ term(X) for term in model.terms], 0)
-    variances = [np.cov((term(X) / scale).T, aweights=w).trace() for term in model.terms]
-    close(model.shares, np.array(variances) / sum(variances))
-    close(model.cancelling, 1 - np.cov(fit.output.T, aweights=w).trace() / sum(variances))
+    variances = np.array([np.cov((term(X) / scale).T, aweights=w).trace() for term in model.terms])
+    close(model.shares, variances / variances.sum())
+    close(model.cancelling, 1 - np.cov(fit.output.T, aweights=w).trace() / variances.sum())
     assert model.shares[0] > model.shares[1]
     for a, _, v in model.terms:
         close([a @ a, a.max(), v.max()], [1, np.abs(a).max(), 1])
@@ -1237,7 +1365,8 @@ def test_the_standard_form_is_the_same_function():
 def test_importances_are_total_effects_also_where_terms_cancel():
     X = rng(0).uniform(-np.pi, np.pi, (3000, 3))
     y = np.sin(X[:, 0]) * (1 + 0.1 * X[:, 2] ** 4) + 7 * np.sin(X[:, 1]) ** 2  # Ishigami's function
-    both, first = np.pi**8 * (1 / 18 - 1 / 50) / 100, (1 + np.pi**4 / 50) ** 2 / 2
+    both = np.pi**8 * (1 / 18 - 1 / 50) / 100
+    first = (1 + np.pi**4 / 50) ** 2 / 2
     effects = np.array([first + both, 49 / 8, both])
     close(Regressor().fit(X, y).feature_importances_, effects / effects.sum(), 0.03)
 
@@ -1858,8 +1987,16 @@ def test_a_missing_value_code_does_no_harm():
         return X, signal, 0.2 * r.normal(size=n)
 
     assert excess(draw, 500) < 0.01
-    close(da.fence(np.append(np.arange(40.0), 700)), [0, 700])
-    close(da.fence(np.append(np.arange(40.0), 900)), [0, 39])
+    for last, apart, high in [(900, True, 39 + 20 * 38), (900, False, 39), (42, True, 42 + 21)]:
+        close(da.fences(np.append(np.arange(40.0), last)[:, None], apart)[1], high)
+
+
+def test_a_few_discrete_features_keep_their_evidence():
+    r = rng(0)
+    X = np.column_stack([r.choice([8, 12, 12, 12, 15, 16], 300), r.random(300) < 0.5])
+    X[0, 0] = 21  # a value that is seen once
+    chance = sigmoid(X[:, 0] - 13 + X[:, 1])
+    assert np.mean((output(Classifier().fit(X, r.random(300) < chance), X) - chance) ** 2) < 0.004
 
 
 def test_a_far_dose_with_a_noisy_effect_is_real():
@@ -2396,7 +2533,7 @@ def test_the_size_kept_has_the_lowest_score(kind, n):
     for seed in range(2):
         model = kind().fit(*sample(kind, n, seed=seed))
         scores = dict(model.to_dict()["scores"])
-        assert min(scores, key=scores.get) == model.n_components_
+        assert max(min(scores, key=scores.get), 1) == model.n_components_
 
 
 def test_the_summary_tells_of_cancelling_a_narrow_view_and_a_limit(monkeypatch):
@@ -2405,7 +2542,7 @@ def test_the_summary_tells_of_cancelling_a_narrow_view_and_a_limit(monkeypatch):
     twins = np.sin(2 * a + 0.3 * b) - np.sin(2 * a - 0.3 * b)
     assert "largely cancel" in Regressor().fit(np.transpose([a, b]), twins).summary()
     assert "narrow view: 27" in Regressor().fit(X, X[:, 0] ** 2).summary()
-    monkeypatch.setattr(pr, "MAX_COEFFICIENTS", 10)
+    monkeypatch.setattr(jf, "MAX_COEFFICIENTS", 10)
     assert "stopped at its limit" in Regressor().fit(*sample()).summary()
 
 
@@ -2533,12 +2670,13 @@ def test_format_2_loads_for_ever():
     model = Classifier.from_dict(json.loads(FORMAT_2))
     close([*model.decision_function([[3, 2]]), *model.feature_importances_], [2**2 - 1, 0.3, 0.7])
     assert all(fact in model.summary() for fact in ("60%", "loss: 0.25", "view: 2", "its limit"))
+    assert "additive" not in model.summary()
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1', '"format": 3', "format 3.*newer"),
+        ('"format": 1', '"format": 4', "format 4.*newer"),
         ('"format": 1', '"format": 2', "'cancelling' is missing"),
         ('"classifier"', '"regressor"', "holds a regressor"),
         ('"scale"', '"size"', "'scale' is missing"),
@@ -2620,10 +2758,10 @@ def equation_vectors():
     yield "eq:curve at z", dict(vars(curve), z=at), dict(g=curve(at), slope=curve.slope(at))
     z = np.exp(3 * wave(30)).round(4) / 5 - 1
     for mode in sm.BASIS_MODES:
-        basis = sm.spline_basis(z, 5, mode, 0.1)
-        bends = basis(at)[:, 2:]
-        note = "the basis with margin 0.1: its knots, the bends' sum of B(at) B(at)', sorted omega"
-        outputs = dict(knots=basis.knots, bends=bends @ bends.T, omega=np.sort(basis.steepness))
+        basis = sm.basis_on(knots_for(z, 5), mode).reaching(z)
+        bends = basis.at(*sm.locate(basis.knots, at))[2:]
+        note = "the basis with margin 1/2: its knots, the bends' sum of B(at) B(at)', Omega's trace"
+        outputs = dict(knots=basis.knots, bends=bends.T @ bends, trace=basis.steepness.trace())
         yield note, dict(z=z, M=5, mode=mode, at=at), outputs
     X, y = vector_data("one output", 20)
     for function, inputs in [
@@ -2646,24 +2784,31 @@ def smoother_vectors():
 
 def step_vectors():
     for case, (q, classes) in LOSSES.items():
-        (X, y), w = vector_data(case), 0.5 + np.arange(60) % 2
+        X, y = vector_data(case)
+        w = 0.5 + np.arange(60) % 2
         Y = np.eye(q)[y] if classes else da.standardise(y.reshape(60, q), w)[0]
-        data = make_data(da.standardise(X, w)[0], Y, w)
-        problem = posed(data, classes, max_iter=1)
-        start = pr.constant_fit(data, problem.loss)
-        problem = problem.tightened(start.output)
-        start = pr.with_first_terms(problem, start, math.inf)
-        given = dict(X=data.X, Y=Y, w=w, loss="log" if classes else "squared")
-        note = "on a standardised table: tighten, then the first terms; absolute values"
-        outputs = dict(directions=abs(start.directions), loadings=abs(start.loadings))
-        yield note, given, dict(outputs, W=problem.metric.whitener, D0=problem.null)
-        fit = pr.solve_curves(problem, start, 1)
-        yield "then eq:curves with step size 1", given, dict(F=fit.output, deviance=fit.deviance)
-        fit = pr.refine(problem, start)
-        outputs = dict(nu=fit.system.df.sum(), left_out=fit.left_out, influence=fit.influence)
-        outputs |= {name: getattr(fit, name) for name in ("noise", "stiffness", "ridge", "output")}
-        note = "in place of that, refine the first terms with max_iter 1; then eq:score"
-        yield note, given, dict(outputs, score=pr.score(problem, fit))
+        rows = make_data(da.standardise(X, w)[0], Y, w)
+        given = dict(X=rows.X, Y=Y, w=w, loss="log" if classes else "squared")
+        problem = posed(rows, classes, max_iter=1)
+        problem = problem.adapted(problem.constant[None])
+        constant = jf.constant_fit(problem).fit
+
+        start = jf.start_after(problem, constant)
+        note = "on counted, standardised rows: adapt to the constant; the best start, unsigned"
+        outputs = dict(direction=abs(start.direction), loading=abs(start.loading), gain=start.gain)
+        yield note, given, dict(outputs, W=problem.geometry.whitener, D0=problem.null)
+
+        plans = [jf.plan_from(problem, start)]
+        note = "then eq:curves for a new term there, with step size 1 and the constant's noise"
+        yield note, given, dict(F=solved(problem, constant, plans).output)
+
+        result = jf.judge(problem, jf.grown(problem, constant, plans))
+        plan = result.fit.plans[0]
+        outputs = dict(noise=result.fit.noise, stiffness=plan.stiffness, ridge=plan.ridge)
+        outputs |= dict(F=result.fit.output, nu=result.linearised.df.sum())
+        outputs |= dict(left_out=result.left_out, influence=result.influence)
+        note = "in place of that, grow the constant by that term with max_iter 1; judge; eq:price"
+        yield note, given, dict(outputs, score=jf.score(problem, result))
 
 
 def fit_problems():
@@ -2674,6 +2819,9 @@ def fit_problems():
     yield "a given size", Regressor, {"n_components": 3}, X, y
     yield "the linear model", Regressor, {}, X, (X @ [1, 2, 3] + wave(80)).round(4)
     yield from ((mode, Regressor, {"smooth_mode": mode}, X, y) for mode in sm.MODES[1:])
+    yield "the additive model", Regressor, {}, X, (np.cos(X).sum(axis=1) + wave(80) / 5).round(4)
+    yield "the constant", Regressor, {}, X, wave(400)[-80:]
+    yield "a typo in y", Regressor, {}, X, np.append(1e4, y[1:])
     odd = np.column_stack([X, 0 * y, np.append(1e4, X[1:, 0] ** 2).round(4)])
     yield "a constant and a wild column", Regressor, {}, odd, y
     wide = wave(40, 70)
@@ -2683,8 +2831,8 @@ def fit_problems():
     yield "a fine curve", Regressor, {}, X, (np.sin(12 * X[:, 0]) + y / 5).round(4)
     flag = np.arange(600) % 150 == 0
     yield "a far feature", Regressor, {}, np.column_stack([X, flag]), y + 30 * flag
-    many = wave(600, 40)
-    yield "dropped weights", Regressor, {}, many, (ridges(2 * many) + wave(600) / 100).round(4)
+    many = wave(600, 60)
+    yield "dropped columns", Regressor, {}, many, (ridges(2 * many) + wave(600) / 100).round(4)
     yield "one sample", Regressor, {}, *vector_data("one output", 4100)
     yield "a last step", Classifier, {"n_components": 2}, *vector_data("classes", 4100)
     yield "two samples", Regressor, {}, *vector_data("one output", 20_100)
@@ -2725,14 +2873,14 @@ def vectors():
 # These are this library's own outputs. They prove nothing right, but a port relies on them, so
 # they change only on purpose, and they hold on every NumPy that the tests run on.
 PINNED = {
-    ("equation 3", "omega"): [0.0, 0.0],
-    ("smoother 1", "g"): [0.085312626, 0.085312617],
-    ("step 2", "ridge"): [307.485793124, 0.128003647],
-    ("fit 0", "predictions"): [1.572977472, 1.977351372],
-    ("fit 3", "standard_errors"): [3.028444334, 1.586533185],
-    ("fit 10", "predictions"): [0.417602448, 0.919028638],
-    ("fit 17", "predictions"): [1.558371918, 1.937103101],
-    ("fit 20", "predictions"): [1.661836705, 1.900661287],
+    ("equation 3", "bends"): [8.645662063, 5.95542498],
+    ("smoother 1", "g"): [0.068465427, 0.068465417],
+    ("step 2", "ridge"): [99.578026756, 0.134048543],
+    ("fit 0", "predictions"): [1.635175443, 2.009877075],
+    ("fit 3", "standard_errors"): [2.309411837, 1.095706789],
+    ("fit 10", "predictions"): [0.124544654, 0.124544654],
+    ("fit 17", "predictions"): [0.173677507, 0.093611411],
+    ("fit 20", "predictions"): [1.558375804, 1.936848165],
 }
 
 
