@@ -1,6 +1,17 @@
-"""Known cases and independent checks, in the order of FORMULAS.tex.
+"""Known cases and independent checks.
 
 Run ``python -m pytest`` to test, or ``python test_ref.py`` to print test vectors for a port.
+
+After the shared helpers come these parts. To find one, search for ``# ppr_ref:`` and so on.
+
+    ppr_ref      the classical loop; the regressor
+    ppc_ref      the classifier; classes and their weights
+    smooth_ref   the smoothers
+    joint_ref    the equations; starts; kinds of data; large tables; standard errors
+    linear_ref   gradients and the linear family
+    model_ref    the standard form; summary and plot; saving; scikit-learn's protocol
+    data_ref     preparing the rows; invariances and awkward input; tables and labels
+    The project  the derivation, vendoring and the README; test vectors for ports
 """
 
 import itertools
@@ -119,41 +130,50 @@ def cosines(found, truth):
     return np.abs(lin.unit(np.array(found)) @ lin.unit(np.array(truth, float)).T).max(axis=0)
 
 
-# The derivation and the code
-
-
-def test_equations_and_code_cite_each_other():
-    pairs = re.findall(r"\\label\{eq:([a-z-]+)\}\\name\{eq:([a-z-]+)\}", read("FORMULAS.tex"))
-    source = "".join(read(f"{module.__name__}.py") for module in MODULES)
-    assert len(pairs) == read("FORMULAS.tex").count(r"\begin{equation}")
-    labels = [label for label, name in pairs if label == name]
-    assert len(set(labels)) == len(pairs)
-    assert set(labels) == set(re.findall(r"eq:([a-z-]+)", source))
-
-
-def test_the_interface_holds_no_mathematics():
-    assert not re.search(r"eq:", read("interface_ref.py"))
-
-
-def test_the_table_of_rules_is_current():
-    table = dict(re.findall(r"\\const\{(\w+)\}\{(.*?)\}", read("FORMULAS.tex")))
-    for name, text in table.items():
-        value = next(vars(module)[name] for module in MODULES if name in vars(module))
-        assert value == eval(text), name
-    named = re.findall(r"\\tested\{([a-z\\_]+)\}", read("FORMULAS.tex"))
-    assert named and all("test_" + name.replace("\\", "") in globals() for name in named)
-
-
-# The model and the classical loop
-
-
 def make_table(q=1, classes=False, n=90, p=3, seed=0):
     """Make standardised data with uneven weights and correlated features."""
     r = rng(seed)
-    X, w = r.normal(size=(n, p)) @ (np.eye(p) + 0.3), r.uniform(0.5, 1.5, n)
+    X = r.normal(size=(n, p)) @ (np.eye(p) + 0.3)
+    w = r.uniform(0.5, 1.5, n)
     Y = np.transpose([ridges(X), X[:, 0], np.abs(X[:, 1])]) + 0.3 * r.normal(size=(n, 3))
     Y = np.eye(q)[Y[:, :q].argmax(axis=1)] if classes else da.standardise(Y[:, :q], w)[0]
     return make_data(da.standardise(X, w)[0], Y, w * n / w.sum())
+
+
+def drawn(features, signal, noise):
+    """Make a `draw` for `excess` from three functions."""
+
+    def draw(r, n):
+        X = features(r, n)
+        return X, signal(X), noise(r, X)
+
+    return draw
+
+
+def normal(p):
+    return lambda r, n: r.normal(size=(n, p))
+
+
+def uniform(p, low, high):
+    return lambda r, n: r.uniform(low, high, (n, p))
+
+
+def even(deviation):
+    return lambda r, X: deviation * r.normal(size=len(X))
+
+
+def wavy(X):
+    return X[:, 0] + np.sin(2 * X[:, 1])
+
+
+def sklearn(module):
+    return pytest.importorskip(f"sklearn.{module}")
+
+
+X_OK, Y_OK = sample(Classifier, n=20)
+
+
+# ppr_ref: the classical loop
 
 
 def sweeps(max_iter, tol=0.0):
@@ -166,7 +186,9 @@ def test_the_example_by_hand():
         return sm.Curve(knots, np.array([u[z == k].mean() for k in knots]), 0 * knots, 5)
 
     X = np.array(list(itertools.product([-1.0, 0, 1], repeat=2)))
-    data, terms, squares = make_data(X, X.prod(axis=1)[:, None], np.ones(9)), [], []
+    data = make_data(X, X.prod(axis=1)[:, None], np.ones(9))
+    terms = []
+    squares = []
     R = data.Y
     for a in ([1.0, 1], [1.0, -1]):
         terms += [
@@ -185,7 +207,8 @@ def test_the_example_by_hand():
 
 
 def test_improving_a_term_takes_the_gauss_newton_step():
-    data, a = make_table(), np.array([0.6, 0.5, -0.2])
+    data = make_table()
+    a = np.array([0.6, 0.5, -0.2])
     curve = sm.smooth(np.linspace(-5, 5, 50), np.sin(np.linspace(-5, 5, 50)))
     u = curve(data.X @ (a + [0.05, -0.1, 0.05])) + 0.01 * data.Y[:, 0]
     J = np.array([pr.numeric_gradient(lambda a, x=x: curve(a @ x), a) for x in data.X[:, :]])
@@ -196,7 +219,8 @@ def test_improving_a_term_takes_the_gauss_newton_step():
 
 def test_backfitting_lines_is_weighted_least_squares():
     def line(z, u, w):
-        slope, knots = np.polyfit(z, u, 1, w=np.sqrt(w))[0], np.array([-99.0, 99])
+        slope = np.polyfit(z, u, 1, w=np.sqrt(w))[0]
+        knots = np.array([-99.0, 99])
         return sm.Curve(knots, slope * knots, np.full(2, slope), 1)
 
     def run(*limits):
@@ -215,7 +239,8 @@ def test_friedman_stuetzle_recovers_ridges_in_the_given_units(mode):
     X, y = sample(n=500)
     scale = np.array([1, 3, 0.5, 2])
     fit = pr.friedman_stuetzle(X * scale + 9, y, 2, mode=mode)
-    assert fit.converged and np.mean((fit.predict(X * scale + 9) - ridges(X)) ** 2) < 0.02
+    assert fit.converged
+    assert np.mean((fit.predict(X * scale + 9) - ridges(X)) ** 2) < 0.02
     assert cosines(fit.directions, np.array([[1.5, 1, 0, 0], [0, -1, 1, 0]]) / scale).min() > 0.995
     close(np.linalg.norm(fit.directions, axis=1), 1)
 
@@ -224,7 +249,8 @@ def test_the_classical_loop_agrees_with_r():
     # R 4.2.2: i = 1:150; X = 1.5 * cbind(sin(i^2/7), sin(i^2/11 + 1), sin(i^2/13 + 2))
     # y = sin(1.5*X[,1] + X[,2]) + 0.5*(X[,3] - X[,2])^2 + 0.1*sin(i^3)
     # ppr(X, y, nterms = 2, max.terms = 4)$alpha, and its error from the clean y on i = 151:450:
-    directions, error = [[0.83595, 0.54880, -0.00035], [-0.00563, 0.71040, -0.70378]], 0.00154
+    directions = [[0.83595, 0.54880, -0.00035], [-0.00563, 0.71040, -0.70378]]
+    error = 0.00154
     i = np.arange(1.0, 451)
     X = 1.5 * np.sin(i[:, None] ** 2 / [7, 11, 13] + [0, 1, 2])
     fit = pr.friedman_stuetzle(X[:150], (ridges(X) + 0.1 * np.sin(i**3))[:150], 2)
@@ -249,10 +275,280 @@ def test_the_figure_of_merit_stops_the_loop():
 
 def test_the_classical_result_prints_briefly():
     text = repr(pr.friedman_stuetzle(*sample()))
-    assert len(text) < 400 and "terms kept: 2; converged" in text and "x2" in text
+    assert len(text) < 400
+    assert "terms kept: 2; converged" in text
+    assert "x2" in text
 
 
-# Smoothers
+# ppr_ref: the regressor
+
+
+@pytest.mark.parametrize("mode", sm.BASIS_MODES)
+def test_a_product_takes_two_terms(mode):
+    X = rng(0).uniform(-1, 1, (400, 2))
+    model = Regressor(smooth_mode=mode).fit(X, X[:, 0] * X[:, 1])
+    assert model.n_components_ == 2
+    assert model.score(X, X[:, 0] * X[:, 1]) > 1 - 1e-4
+    close(np.abs(model.proj_dirs_[0]), np.abs(model.proj_dirs_[1]), 0.02)
+
+
+@every_mode
+def test_the_regressor_finds_the_true_terms(mode):
+    X, y = sample(n=600, p=6)
+    new = sample(p=6, seed=1)[0]
+    model = Regressor(smooth_mode=mode).fit(X, y)
+    truth = [[1.5, 1, 0, 0, 0, 0], [0, -1, 1, 0, 0, 0]]
+    assert model.n_components_ == 2
+    assert model.converged_
+    assert model.score(new, ridges(new)) > 0.98
+    assert cosines(model.proj_dirs_ / model.scale_, truth).min() > 0.999
+    close(model.transform(new), (new - X.mean(axis=0)) / X.std(axis=0) @ model.proj_dirs_.T)
+    terms = model.predict_terms(X)
+    close(terms.sum(axis=1) + model.intercept_, model.predict(X))
+    assert model.feature_importances_[:3].sum() > 0.999
+    close(model.score(X, y), 1 - np.mean((y - model.predict(X)) ** 2) / y.var())
+
+
+@every_mode
+def test_outputs_share_terms(mode):
+    X, y = sample(n=400)
+    wave = np.sin(1.5 * X[:, 0] + X[:, 1])
+    bowl = (X[:, 2] - X[:, 1]) ** 2
+    truth = np.transpose([wave + bowl / 2, 1e6 * (3 * wave - bowl), bowl, 0 * y + 7])
+    Y = truth + 0.1 * truth.std(axis=0) * rng(1).normal(size=(400, 4))
+    model = Regressor(smooth_mode=mode).fit(X, Y)
+    assert model.n_components_ == 2
+    assert model.score(X, truth) > 0.99
+    close(model.predict_terms(X).sum(axis=1) + model.intercept_, model.predict(X), 1e-7)
+    assert Regressor().fit(X, y[:, None]).predict(X).shape == (400, 1)
+
+
+# R's datasets::rock (BP Research; image analysis by Ronit Katz), by columns: area, peri, shape.
+ROCK = """4990 7002 7558 7352 7943 7979 9333 8209 8393 6425 9364 8624 10651 8868 9417 8874 10962
+    10743 11878 9867 7838 11876 12212 8233 6360 4193 7416 5246 6509 4895 6775 7894 5980 5318 7392
+    7894 3469 1468 3524 5267 5048 1016 5605 8793 3475 1651 5514 9718
+    2791.9 3892.6 3930.66 3869.32 3948.54 4010.15 4345.75 4344.75 3682.04 3098.65 4480.05 3986.24
+    4036.54 3518.04 3999.37 3629.07 4608.66 4787.62 4864.22 4479.41 3428.74 4353.14 4697.65 3518.44
+    1977.39 1379.35 1916.24 1585.42 1851.21 1239.66 1728.14 1461.06 1426.76 990.388 1350.76 1461.06
+    1376.7 476.322 1189.46 1644.96 941.543 308.642 1145.69 2280.49 1174.11 597.808 1455.88 1485.58
+    .0903296 .148622 .183312 .117063 .122417 .167045 .189651 .164127 .203654 .162394 .150944 .148141
+    .228595 .231623 .172567 .153481 .204314 .262727 .200071 .14481 .113852 .291029 .240077 .161865
+    .280887 .179455 .191802 .133083 .225214 .341273 .311646 .276016 .197653 .326635 .154192 .276016
+    .176969 .438712 .163586 .253832 .328641 .230081 .464125 .420477 .200744 .262651
+    .182453 .200447"""
+ROCK_PERM = np.repeat([6.3, 17.1, 119, 82.4, 58.6, 142, 740, 890, 950, 100, 1300, 580], 4)
+
+
+def test_rock_beats_the_straight_line():
+    X = numbers(ROCK, 48).T
+    y = np.log(ROCK_PERM)
+    line = pr.linear_fit(X, y)
+    close(np.sum((y - X @ line.coef - line.intercept) ** 2), 31.948771964)  # R: deviance(lm(...))
+    assert np.sum((y - Regressor().fit(X, y).predict(X)) ** 2) < 31.9
+
+
+@every_mode
+def test_diabetes_is_near_the_straight_line(mode):
+    data = pytest.importorskip("sklearn.datasets").load_diabetes(return_X_y=True)
+    split = pytest.importorskip("sklearn.model_selection").train_test_split
+    X, X_test, y, y_test = split(*data, test_size=0.2, random_state=42)
+    line = pr.linear_fit(X, y)
+    model = Regressor(n_components=3, smooth_span=0.4, smooth_mode=mode, tol=1e-5).fit(X, y)
+    errors = [
+        np.mean((y_test - f) ** 2)
+        for f in (model.predict(X_test), X_test @ line.coef + line.intercept)
+    ]
+    assert model.n_components_ == 3
+    assert errors[0] < 1.05 * errors[1]
+
+
+def test_a_weak_signal_in_many_rows_is_found():
+    X = rng(0).normal(size=(60_000, 3))
+    truth = 0.1 * np.cos(2 * X[:, 0] - X[:, 1])
+    assert Regressor().fit(X, truth + rng(1).normal(size=len(X))).score(X, truth) > 0.85
+
+
+@pytest.mark.parametrize("factor", [0.5, 3])
+def test_resmoothed_terms_are_shrunk_towards_the_joint_fit(factor):
+    problem = posed(make_table(), size=2)
+    X = problem.rows.X
+    w = problem.rows.w
+    fit = jf.joint_fit(problem.rows, problem.loss, problem.options)
+    terms = [term._replace(curve=term.curve.rescaled(gain=factor)) for term in fit.terms]
+    fit = fit._replace(terms=terms, output=sm.output(fit.intercept, terms, X), loss=problem.loss)
+    options = sweeps(50, 1e-9)._replace(span=0.5)
+    for new, old in zip(pr.resmoothed(fit, options).terms, terms, strict=True):
+        slope = np.polyfit(new(X)[:, 0], old(X)[:, 0], 1, w=np.sqrt(w))[0]
+        assert slope == pytest.approx(1) if factor < 1 else slope > 1.2  # never stretched
+        close(w @ new(X), w @ old(X))
+
+
+# ppc_ref: the classifier
+
+
+def test_balanced_classes_weigh_the_same():
+    close(pc.balanced(np.array([0, 1, 1, 2]), np.array([0.5, 0.3, 1.2, 0])), [1, 0.2, 0.8, 0])
+
+
+def test_a_sure_wrong_row_has_a_bounded_step():
+    log_odds = np.array([0.3, -1, 30, -30])
+    y = np.array([1, 0, 1, 1])
+    R, weights = pr.working(pc.LogLoss(0), np.eye(2)[y], lin.both_classes(log_odds).T)
+    P = sigmoid(log_odds[:2])
+    assert_allclose(np.diff(R)[:2, 0], (y[:2] - P) / (P * (1 - P)), rtol=0.03)  # Newton's step
+    assert weights[2] > 1e-3
+    assert 10 < np.diff(R)[3, 0] < 40
+
+
+def test_twelve_small_classes():
+    r = rng(0)
+    y = np.arange(1500) % 12
+    centres = 0.6 * r.normal(size=(12, 10))
+    X = centres[y] + r.normal(size=(1500, 10))
+    assert log_loss(Classifier().fit(X[:180], y[:180]), X[180:], y[180:]) < 0.8 * np.log(12)
+
+
+@every_mode
+@pytest.mark.parametrize("settings", [{}, {"n_components": 4, "smooth_span": 0.5, "penalty": 1e-2}])
+def test_moons(mode, settings):
+    data = pytest.importorskip("sklearn.datasets").make_moons(600, noise=0.15, random_state=42)
+    split = pytest.importorskip("sklearn.model_selection").train_test_split
+    X, X_test, y, y_test = split(*data, test_size=0.3, random_state=42)
+    scores = Classifier(smooth_mode=mode, **settings).fit(X, y).decision_function(X_test)
+    assert np.mean(scores[y_test == 1][:, None] > scores[y_test == 0]) > 0.99
+
+
+@every_mode
+@pytest.mark.parametrize(("q", "n_components"), [(2, "auto"), (2, 8), (4, "auto")])
+def test_probabilities_are_near_the_truth_and_agree(mode, q, n_components):
+    X = rng(0).normal(size=(3000, 4))
+    scores = np.transpose([0 * X[:, 0], 2 * ridges(X) - 2, 2 * X[:, 3], -np.abs(X[:, 0])])[:, :q]
+    y = (scores + rng(1).gumbel(size=(3000, q))).argmax(axis=1)
+    truth = np.exp(scores)
+    model = Classifier(n_components, smooth_mode=mode).fit(X[:1500], y[:1500])
+    X = X[1500:]
+    truth = (truth / truth.sum(axis=1, keepdims=True))[1500:]
+    P = model.predict_proba(X)
+    F = model.decision_function(X)
+    assert np.mean(np.sum(truth * np.log(truth / P), axis=1)) < 0.02 * q
+    close(model.predict_terms(X).sum(axis=1) + model.intercept_, F)
+    close(np.log(P[:, 1] / P[:, 0]), F if q == 2 else F[:, 1] - F[:, 0])
+    close(P.sum(axis=1), 1)
+    assert_array_equal(model.predict(X), P.argmax(axis=1))
+
+
+@every_mode
+@pytest.mark.parametrize("penalty", [0.1, 0])
+def test_separable_classes_are_confident_and_right(mode, penalty):
+    X = sample(n=600)[0]
+    X, y = (
+        X[np.abs(X[:, 0] + X[:, 1]) > 0.5],
+        (X[:, 0] + X[:, 1] > 0)[np.abs(X[:, 0] + X[:, 1]) > 0.5],
+    )
+    model = Classifier(smooth_mode=mode, penalty=penalty).fit(X[:200], y[:200])
+    assert model.score(X[200:], y[200:]) == 1
+    assert log_loss(model, X[200:], y[200:]) < 0.03
+
+
+@every_mode
+def test_probabilities_follow_class_weights(mode):
+    X = sample(n=1010)[0]
+    y = (np.arange(1010) < 10).astype(int)
+    X[:, 0] += 2 * y
+    for class_weight, factor in [(None, 1), ("balanced", 100), ({1: 10}, 10)]:
+        model = Classifier(smooth_mode=mode, class_weight=class_weight)
+        w = np.where(y, factor, 1)
+        P = output(model.fit(X, y), X)
+        assert np.average(P, weights=w) == pytest.approx(np.average(y, weights=w), rel=0.25)
+        close(P, output(Classifier(smooth_mode=mode).fit(X, y, w), X), 1e-6)
+    y[-1] = 2
+    assert Classifier(smooth_mode=mode).fit(X, y).predict_proba(X)[:, 2].mean() < 0.01
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], [False, True], [-1, 1], [0.5, 1.5], ["b", "a"]])
+def test_labels_come_back_as_given(labels):
+    X, y = sample(Classifier)
+    predicted = Classifier().fit(X, [labels[i] for i in y]).predict(X)
+    assert predicted.dtype == np.array(labels).dtype
+    assert_array_equal(predicted, np.array(labels)[Classifier().fit(X, y).predict(X)])
+
+
+def test_calibration_of_classes_is_logistic_regression_on_the_scores():
+    z = rng(0).normal(size=20_000)
+    y = (rng(1).random(20_000) < sigmoid(2 * z - 1)).astype(int)
+    rows = make_data(z[:, None], np.eye(2)[y], np.ones(20_000))
+    scale, shift = pc.calibration(rows, pc.LogLoss(0), np.transpose([-z, z]) / 2)
+    line = pc.logistic_fit(z[:, None], y)
+    close([scale, shift[1] - shift[0]], [line.coef[0], line.intercept], 2e-3)
+
+
+# ppc_ref: classes and their weights
+
+
+@pytest.mark.parametrize("absent", [0, 1, 2])
+def test_a_class_without_weight_keeps_its_place_in_ensembles(absent):
+    X, y = sklearn("datasets").load_iris(return_X_y=True)
+    kept = y != absent
+    peer = sklearn("linear_model").LogisticRegression(max_iter=1000)
+    for ensemble in (
+        sklearn("ensemble").VotingClassifier([("ours", Classifier()), ("b", peer)], voting="soft"),
+        sklearn("ensemble").StackingClassifier([("ours", Classifier())]),
+        sklearn("calibration").CalibratedClassifierCV(Classifier()),
+    ):
+        assert ensemble.fit(X, y, sample_weight=1.0 * kept).score(X[kept], y[kept]) > 0.93
+
+
+@every_mode
+@pytest.mark.parametrize("present", ["a", "d", "ac", "bd", "acd"])
+def test_classes_without_weight_change_nothing_for_the_others(mode, present):
+    X, y = sample()
+    y = np.array(list("abcd"))[np.digitize(y, [0, 0.7, 1.5])]
+    kept = np.isin(y, list(present))
+    columns = np.isin(list("abcd"), list(present))
+    model = Classifier(smooth_mode=mode).fit(X, y, kept)
+    alone = Classifier(smooth_mode=mode).fit(X[kept], y[kept]) if len(present) > 1 else None
+    new = np.vstack([X, 100 * X])
+    P = model.predict_proba(new)
+    assert list(model.classes_) == list("abcd")
+    assert P[:, ~columns].max() < 1e-16
+    close(P[:, columns], alone.predict_proba(new) if alone else 1)
+    close(model.predict_terms(new).sum(axis=1) + model.intercept_, model.decision_function(new))
+    assert_array_equal(Classifier.from_dict(model.to_dict()).predict_proba(new), P)
+    muted = Classifier(smooth_mode=mode, class_weight={c: 1 * (c in present) for c in "abcd"})
+    assert_array_equal(muted.fit(X, y).predict_proba(new), P)
+
+
+@pytest.mark.parametrize("label", [0, 1])
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_the_only_class_with_weight_is_certain(label, class_weight):
+    model = Classifier(2, class_weight=class_weight).fit(X_OK, Y_OK, label == Y_OK)
+    close(model.predict_proba(X_OK), [np.eye(2)[label]] * 20, 1e-16)
+    assert (model.predict(X_OK) == label).all()
+    assert model.transform(X_OK).shape == (20, 2)
+    assert Classifier.from_dict(model.to_dict()).summary() == model.summary()
+
+
+@pytest.mark.parametrize("q", [2, 3])
+def test_bagging_survives_a_bootstrap_that_misses_a_class(q):
+    X = sample(n=60)[0]
+    y = np.append(q - 1, (X[1:, 0] > 0) * (q - 2))
+    bag = sklearn("ensemble").BaggingClassifier(Classifier(), random_state=0).fit(X, y)
+    assert any(0 not in rows for rows in bag.estimators_samples_)
+    assert bag.predict_proba(X).shape == (60, q)
+    assert bag.score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("class_weight", [{True: 3}, {False: 0.4}, "balanced"])
+def test_class_weights_are_sample_weights(class_weight):
+    X = rng(0).integers(0, 6, (150, 3))
+    y = X[:, 0] + 2 * rng(1).normal(size=150) > 4
+    w = sklearn("utils.class_weight").compute_sample_weight(class_weight, y)
+    expected = Classifier().fit(X, y, w).predict_proba(X)
+    close(Classifier(class_weight=class_weight).fit(X, y).predict_proba(X), expected)
+
+
+# smooth_ref: the smoothers
+
 
 INDEX = np.arange(1.0, 102)
 Z = INDEX + 4 * np.sin(INDEX) + INDEX**2 / 50
@@ -277,8 +573,10 @@ FROM_R = {
 
 
 def test_a_curve_is_the_cubic_through_its_values_and_slopes():
-    cubic, knots = np.polynomial.Polynomial([1, -2, 0.5, 0.3]), np.array([-2, -0.5, 0.1, 3])
-    curve, z = sm.Curve(knots, cubic(knots), cubic.deriv()(knots), 4), np.linspace(-2, 3, 23)
+    cubic = np.polynomial.Polynomial([1, -2, 0.5, 0.3])
+    knots = np.array([-2, -0.5, 0.1, 3])
+    curve = sm.Curve(knots, cubic(knots), cubic.deriv()(knots), 4)
+    z = np.linspace(-2, 3, 23)
     close(curve(z), cubic(z))
     close(curve.slope(z), cubic.deriv()(z))
     close(curve([-9, 9]), cubic(knots[[0, -1]]))
@@ -385,7 +683,9 @@ def test_a_small_span_does_not_swing_in_a_gap():
 def test_many_values_form_symmetric_groups():
     z = np.arange(1000.0)
     knots, means, totals = sm.knot_groups(z, 2 * z, np.ones(1000))
-    assert len(knots) == 255 and set(totals[1:-1]) == {3, 4} and totals[0] == totals[-1] == 1
+    assert len(knots) == 255
+    assert set(totals[1:-1]) == {3, 4}
+    assert totals[0] == totals[-1] == 1
     close(knots + knots[::-1], 999)
     close(means, 2 * knots)
     for n in range(300, 330):  # with ties of many sizes
@@ -417,7 +717,8 @@ def test_the_supersmoothers_freedom_is_its_own_influence():
 
 @pytest.mark.parametrize("mode", ["local_linear", "supersmoother"])
 def test_window_smoothers_are_weighted_lines(mode):
-    z, w = np.sort(Z), 1 + INDEX % 3
+    z = np.sort(Z)
+    w = 1 + INDEX % 3
     curve = sm.smooth(z, Y, mode=mode, span=0.2, weights=w)
     distance = np.abs(z - z[40])
     tricube = np.maximum(1 - (distance / np.sort(distance)[19]) ** 3, 0) ** 3
@@ -467,7 +768,7 @@ def test_smoothers_on_ties_weights_and_a_wild_value(mode):
     assert np.mean((wild(Z) - sm.smooth(Z, Y, mode=mode)(Z)) ** 2) < 0.01
 
 
-# The joint fit: its equations
+# joint_ref: the equations
 
 
 def solved(problem, start, plans, step_size=1):
@@ -637,7 +938,8 @@ def test_the_curves_minimise_the_expansion(case, step_size):
 def test_the_step_minimises_the_expansion_and_keeps_each_variance(case):
     problem, fit = two_terms(case)
     theta = unknowns(fit)
-    X, w = problem.rows.X, problem.rows.w
+    X = problem.rows.X
+    w = problem.rows.w
     expansion = expanded(problem, fit)
 
     def penalty_gradient(theta):
@@ -731,7 +1033,8 @@ def test_a_fit_of_one_step_is_judged_under_the_penalties_that_it_learned():
 def test_a_curved_terms_trace_and_leave_one_out_match_real_refits():
     problem, fit = one_term(6, ridge=0.03)
     fit = settled(problem, fit)
-    Y, w = problem.rows.Y, problem.rows.w
+    Y = problem.rows.Y
+    w = problem.rows.w
 
     def refit(i, **changes):
         changed = problem._replace(rows=problem.rows._replace(**changes))
@@ -861,7 +1164,7 @@ def test_steps_end_early_where_nothing_is_at_stake():
     assert Regressor(2, tol=1e-9).fit(X, wavy(X) + rng(5).normal(size=300)).n_iter_ < 8
 
 
-# The joint fit: its starts
+# joint_ref: starts
 
 
 def test_whitening_and_normalising():
@@ -916,7 +1219,8 @@ def test_starts_do_not_depend_on_the_signs_of_eigenvectors():
 def test_a_starts_gain_is_that_of_its_step_function(seed):
     rows = make_table(seed=seed)
     start = jf.best_start(rows, jf.geometry_of(rows), rows.Y + 5, 1, [])
-    r, w = rows.Y[:, 0], rows.w
+    r = rows.Y[:, 0]
+    w = rows.w
     bins = np.digitize(rows.X @ start.direction, np.linspace(-2.5, 2.5, 14)[1:-1])
     explained = sum((w * r)[bins == b].sum() ** 2 / (w[bins == b].sum() + 1) for b in range(13))
     chance = np.mean(w * np.minimum(w, 1) * r**2)
@@ -942,33 +1246,7 @@ def test_many_outputs_start_from_the_rank_of_the_linear_fit():
     assert np.abs(lines.directions[:3, 3:]).max() < 0.15
 
 
-# The joint fit: the kinds of data that it must meet
-
-
-def drawn(features, signal, noise):
-    """Make a `draw` for `excess` from three functions."""
-
-    def draw(r, n):
-        X = features(r, n)
-        return X, signal(X), noise(r, X)
-
-    return draw
-
-
-def normal(p):
-    return lambda r, n: r.normal(size=(n, p))
-
-
-def uniform(p, low, high):
-    return lambda r, n: r.uniform(low, high, (n, p))
-
-
-def even(deviation):
-    return lambda r, X: deviation * r.normal(size=len(X))
-
-
-def wavy(X):
-    return X[:, 0] + np.sin(2 * X[:, 1])
+# joint_ref: the kinds of data that it must meet
 
 
 @pytest.mark.parametrize(("n", "typo"), [(600, 60), (600, 1e3), (600, -999_999), (100, 1e3)])
@@ -1243,7 +1521,7 @@ def test_a_long_search_does_not_amplify_rounding(seed):
     close(Regressor().fit(3 * X + 1, y).predict(3 * X + 1), model.predict(X), 1e-5)
 
 
-# The joint fit: large tables
+# joint_ref: large tables
 
 
 def test_a_rare_flag_gets_its_own_term():
@@ -1260,7 +1538,8 @@ def test_rare_events_keep_their_curves():
     y = r.random(160_000) < 0.001
     X[y, :2] *= 3
     model = Classifier().fit(X[:100_000], y[:100_000])
-    X, y = X[100_000:], y[100_000:]
+    X = X[100_000:]
+    y = y[100_000:]
 
     def auc(scores):
         return np.mean(scores[y][:, None] > scores[~y][:5000])
@@ -1320,232 +1599,15 @@ def test_the_last_step_uses_all_the_rows():
     assert optimism == pytest.approx(2 * df / len(X), rel=0.2)  # Mallows's
 
 
-# From the fit to the model
-
-
-def test_calibration_of_classes_is_logistic_regression_on_the_scores():
-    z = rng(0).normal(size=20_000)
-    y = (rng(1).random(20_000) < sigmoid(2 * z - 1)).astype(int)
-    rows = make_data(z[:, None], np.eye(2)[y], np.ones(20_000))
-    scale, shift = pc.calibration(rows, pc.LogLoss(0), np.transpose([-z, z]) / 2)
-    line = pc.logistic_fit(z[:, None], y)
-    close([scale, shift[1] - shift[0]], [line.coef[0], line.intercept], 2e-3)
-
-
-@pytest.mark.parametrize("factor", [0.5, 3])
-def test_resmoothed_terms_are_shrunk_towards_the_joint_fit(factor):
-    problem = posed(make_table(), size=2)
-    X, w = problem.rows.X, problem.rows.w
-    fit = jf.joint_fit(problem.rows, problem.loss, problem.options)
-    terms = [term._replace(curve=term.curve.rescaled(gain=factor)) for term in fit.terms]
-    fit = fit._replace(terms=terms, output=sm.output(fit.intercept, terms, X), loss=problem.loss)
-    options = sweeps(50, 1e-9)._replace(span=0.5)
-    for new, old in zip(pr.resmoothed(fit, options).terms, terms, strict=True):
-        slope = np.polyfit(new(X)[:, 0], old(X)[:, 0], 1, w=np.sqrt(w))[0]
-        assert slope == pytest.approx(1) if factor < 1 else slope > 1.2  # never stretched
-        close(w @ new(X), w @ old(X))
-
-
-def test_the_standard_form_is_the_same_function():
-    problem, fit = two_terms("outputs")
-    X, w = problem.rows.X, problem.rows.w
-    scale = np.array([2, 0.5, -3])
-    units = da.prepare(X, X, w).units
-    model = pr.as_model(problem.rows, units, fit.intercept, jf.plain(fit.terms), np.diag(scale))
-    close(model.output(X), scale * fit.output)
-    close([w @ term(X) for term in model.terms], 0)
-    variances = np.array([np.cov((term(X) / scale).T, aweights=w).trace() for term in model.terms])
-    close(model.shares, variances / variances.sum())
-    close(model.cancelling, 1 - np.cov(fit.output.T, aweights=w).trace() / variances.sum())
-    assert model.shares[0] > model.shares[1]
-    for a, _, v in model.terms:
-        close([a @ a, a.max(), v.max()], [1, np.abs(a).max(), 1])
-
-
-def test_importances_are_total_effects_also_where_terms_cancel():
-    X = rng(0).uniform(-np.pi, np.pi, (3000, 3))
-    y = np.sin(X[:, 0]) * (1 + 0.1 * X[:, 2] ** 4) + 7 * np.sin(X[:, 1]) ** 2  # Ishigami's function
-    both = np.pi**8 * (1 / 18 - 1 / 50) / 100
-    first = (1 + np.pi**4 / 50) ** 2 / 2
-    effects = np.array([first + both, 49 / 8, both])
-    close(Regressor().fit(X, y).feature_importances_, effects / effects.sum(), 0.03)
-
-
-@both_kinds
-def test_importances_keep_the_invariances(kind):
-    X, y = sample(kind)
-    moved = kind().fit((5 - 3 * X[::-1, ::-1]), y[::-1]).feature_importances_[::-1]
-    close(moved, kind().fit(X, y).feature_importances_, 1e-7)
-
-
-# The regressor
-
-
-@pytest.mark.parametrize("mode", sm.BASIS_MODES)
-def test_a_product_takes_two_terms(mode):
-    X = rng(0).uniform(-1, 1, (400, 2))
-    model = Regressor(smooth_mode=mode).fit(X, X[:, 0] * X[:, 1])
-    assert model.n_components_ == 2 and model.score(X, X[:, 0] * X[:, 1]) > 1 - 1e-4
-    close(np.abs(model.proj_dirs_[0]), np.abs(model.proj_dirs_[1]), 0.02)
-
-
-@every_mode
-def test_the_regressor_finds_the_true_terms(mode):
-    (X, y), new = sample(n=600, p=6), sample(p=6, seed=1)[0]
-    model = Regressor(smooth_mode=mode).fit(X, y)
-    truth = [[1.5, 1, 0, 0, 0, 0], [0, -1, 1, 0, 0, 0]]
-    assert model.n_components_ == 2 and model.converged_ and model.score(new, ridges(new)) > 0.98
-    assert cosines(model.proj_dirs_ / model.scale_, truth).min() > 0.999
-    close(model.transform(new), (new - X.mean(axis=0)) / X.std(axis=0) @ model.proj_dirs_.T)
-    terms = model.predict_terms(X)
-    close(terms.sum(axis=1) + model.intercept_, model.predict(X))
-    assert model.feature_importances_[:3].sum() > 0.999
-    close(model.score(X, y), 1 - np.mean((y - model.predict(X)) ** 2) / y.var())
-
-
-@every_mode
-def test_outputs_share_terms(mode):
-    X, y = sample(n=400)
-    wave, bowl = np.sin(1.5 * X[:, 0] + X[:, 1]), (X[:, 2] - X[:, 1]) ** 2
-    truth = np.transpose([wave + bowl / 2, 1e6 * (3 * wave - bowl), bowl, 0 * y + 7])
-    Y = truth + 0.1 * truth.std(axis=0) * rng(1).normal(size=(400, 4))
-    model = Regressor(smooth_mode=mode).fit(X, Y)
-    assert model.n_components_ == 2 and model.score(X, truth) > 0.99
-    close(model.predict_terms(X).sum(axis=1) + model.intercept_, model.predict(X), 1e-7)
-    assert Regressor().fit(X, y[:, None]).predict(X).shape == (400, 1)
-
-
-# R's datasets::rock (BP Research; image analysis by Ronit Katz), by columns: area, peri, shape.
-ROCK = """4990 7002 7558 7352 7943 7979 9333 8209 8393 6425 9364 8624 10651 8868 9417 8874 10962
-    10743 11878 9867 7838 11876 12212 8233 6360 4193 7416 5246 6509 4895 6775 7894 5980 5318 7392
-    7894 3469 1468 3524 5267 5048 1016 5605 8793 3475 1651 5514 9718
-    2791.9 3892.6 3930.66 3869.32 3948.54 4010.15 4345.75 4344.75 3682.04 3098.65 4480.05 3986.24
-    4036.54 3518.04 3999.37 3629.07 4608.66 4787.62 4864.22 4479.41 3428.74 4353.14 4697.65 3518.44
-    1977.39 1379.35 1916.24 1585.42 1851.21 1239.66 1728.14 1461.06 1426.76 990.388 1350.76 1461.06
-    1376.7 476.322 1189.46 1644.96 941.543 308.642 1145.69 2280.49 1174.11 597.808 1455.88 1485.58
-    .0903296 .148622 .183312 .117063 .122417 .167045 .189651 .164127 .203654 .162394 .150944 .148141
-    .228595 .231623 .172567 .153481 .204314 .262727 .200071 .14481 .113852 .291029 .240077 .161865
-    .280887 .179455 .191802 .133083 .225214 .341273 .311646 .276016 .197653 .326635 .154192 .276016
-    .176969 .438712 .163586 .253832 .328641 .230081 .464125 .420477 .200744 .262651
-    .182453 .200447"""
-ROCK_PERM = np.repeat([6.3, 17.1, 119, 82.4, 58.6, 142, 740, 890, 950, 100, 1300, 580], 4)
-
-
-def test_rock_beats_the_straight_line():
-    X, y = numbers(ROCK, 48).T, np.log(ROCK_PERM)
-    line = pr.linear_fit(X, y)
-    close(np.sum((y - X @ line.coef - line.intercept) ** 2), 31.948771964)  # R: deviance(lm(...))
-    assert np.sum((y - Regressor().fit(X, y).predict(X)) ** 2) < 31.9
-
-
-@every_mode
-def test_diabetes_is_near_the_straight_line(mode):
-    data = pytest.importorskip("sklearn.datasets").load_diabetes(return_X_y=True)
-    split = pytest.importorskip("sklearn.model_selection").train_test_split
-    X, X_test, y, y_test = split(*data, test_size=0.2, random_state=42)
-    line = pr.linear_fit(X, y)
-    model = Regressor(n_components=3, smooth_span=0.4, smooth_mode=mode, tol=1e-5).fit(X, y)
-    errors = [
-        np.mean((y_test - f) ** 2)
-        for f in (model.predict(X_test), X_test @ line.coef + line.intercept)
-    ]
-    assert model.n_components_ == 3 and errors[0] < 1.05 * errors[1]
-
-
-def test_a_weak_signal_in_many_rows_is_found():
-    X = rng(0).normal(size=(60_000, 3))
-    truth = 0.1 * np.cos(2 * X[:, 0] - X[:, 1])
-    assert Regressor().fit(X, truth + rng(1).normal(size=len(X))).score(X, truth) > 0.85
-
-
-# The classifier
-
-
-def test_balanced_classes_weigh_the_same():
-    close(pc.balanced(np.array([0, 1, 1, 2]), np.array([0.5, 0.3, 1.2, 0])), [1, 0.2, 0.8, 0])
-
-
-def test_a_sure_wrong_row_has_a_bounded_step():
-    log_odds, y = np.array([0.3, -1, 30, -30]), np.array([1, 0, 1, 1])
-    R, weights = pr.working(pc.LogLoss(0), np.eye(2)[y], lin.both_classes(log_odds).T)
-    P = sigmoid(log_odds[:2])
-    assert_allclose(np.diff(R)[:2, 0], (y[:2] - P) / (P * (1 - P)), rtol=0.03)  # Newton's step
-    assert weights[2] > 1e-3 and 10 < np.diff(R)[3, 0] < 40
-
-
-def test_twelve_small_classes():
-    r, y = rng(0), np.arange(1500) % 12
-    centres = 0.6 * r.normal(size=(12, 10))
-    X = centres[y] + r.normal(size=(1500, 10))
-    assert log_loss(Classifier().fit(X[:180], y[:180]), X[180:], y[180:]) < 0.8 * np.log(12)
-
-
-@every_mode
-@pytest.mark.parametrize("settings", [{}, {"n_components": 4, "smooth_span": 0.5, "penalty": 1e-2}])
-def test_moons(mode, settings):
-    data = pytest.importorskip("sklearn.datasets").make_moons(600, noise=0.15, random_state=42)
-    split = pytest.importorskip("sklearn.model_selection").train_test_split
-    X, X_test, y, y_test = split(*data, test_size=0.3, random_state=42)
-    scores = Classifier(smooth_mode=mode, **settings).fit(X, y).decision_function(X_test)
-    assert np.mean(scores[y_test == 1][:, None] > scores[y_test == 0]) > 0.99
-
-
-@every_mode
-@pytest.mark.parametrize(("q", "n_components"), [(2, "auto"), (2, 8), (4, "auto")])
-def test_probabilities_are_near_the_truth_and_agree(mode, q, n_components):
-    X = rng(0).normal(size=(3000, 4))
-    scores = np.transpose([0 * X[:, 0], 2 * ridges(X) - 2, 2 * X[:, 3], -np.abs(X[:, 0])])[:, :q]
-    y, truth = (scores + rng(1).gumbel(size=(3000, q))).argmax(axis=1), np.exp(scores)
-    model = Classifier(n_components, smooth_mode=mode).fit(X[:1500], y[:1500])
-    X, truth = X[1500:], (truth / truth.sum(axis=1, keepdims=True))[1500:]
-    P, F = model.predict_proba(X), model.decision_function(X)
-    assert np.mean(np.sum(truth * np.log(truth / P), axis=1)) < 0.02 * q
-    close(model.predict_terms(X).sum(axis=1) + model.intercept_, F)
-    close(np.log(P[:, 1] / P[:, 0]), F if q == 2 else F[:, 1] - F[:, 0])
-    close(P.sum(axis=1), 1)
-    assert_array_equal(model.predict(X), P.argmax(axis=1))
-
-
-@every_mode
-@pytest.mark.parametrize("penalty", [0.1, 0])
-def test_separable_classes_are_confident_and_right(mode, penalty):
-    X = sample(n=600)[0]
-    X, y = (
-        X[np.abs(X[:, 0] + X[:, 1]) > 0.5],
-        (X[:, 0] + X[:, 1] > 0)[np.abs(X[:, 0] + X[:, 1]) > 0.5],
-    )
-    model = Classifier(smooth_mode=mode, penalty=penalty).fit(X[:200], y[:200])
-    assert model.score(X[200:], y[200:]) == 1 and log_loss(model, X[200:], y[200:]) < 0.03
-
-
-@every_mode
-def test_probabilities_follow_class_weights(mode):
-    X, y = sample(n=1010)[0], (np.arange(1010) < 10).astype(int)
-    X[:, 0] += 2 * y
-    for class_weight, factor in [(None, 1), ("balanced", 100), ({1: 10}, 10)]:
-        model, w = Classifier(smooth_mode=mode, class_weight=class_weight), np.where(y, factor, 1)
-        P = output(model.fit(X, y), X)
-        assert np.average(P, weights=w) == pytest.approx(np.average(y, weights=w), rel=0.25)
-        close(P, output(Classifier(smooth_mode=mode).fit(X, y, w), X), 1e-6)
-    y[-1] = 2
-    assert Classifier(smooth_mode=mode).fit(X, y).predict_proba(X)[:, 2].mean() < 0.01
-
-
-@pytest.mark.parametrize("labels", [["no", "yes"], [False, True], [-1, 1], [0.5, 1.5], ["b", "a"]])
-def test_labels_come_back_as_given(labels):
-    X, y = sample(Classifier)
-    predicted = Classifier().fit(X, [labels[i] for i in y]).predict(X)
-    assert predicted.dtype == np.array(labels).dtype
-    assert_array_equal(predicted, np.array(labels)[Classifier().fit(X, y).predict(X)])
-
-
-# Standard errors
+# joint_ref: standard errors
 
 
 def test_a_straight_terms_standard_error_is_that_of_least_squares():
-    X, w = sample(n=2000)[0], rng(1).integers(1, 2, 2000)
+    X = sample(n=2000)[0]
+    w = rng(1).integers(1, 2, 2000)
     y = X @ [1, -2, 3, 1] + rng(2).normal(size=2000)
-    model, D = Regressor().fit(X, y, w), lin.with_intercept(X)
+    model = Regressor().fit(X, y, w)
+    D = lin.with_intercept(X)
     noise = np.sum((y - D @ ridge_solution(D, y, 1, 0)) ** 2) / (2000 - 5)
     closed = np.sqrt(noise * (D @ np.linalg.inv(D.T @ D) * D).sum(axis=1))
     assert_allclose(model.standard_error(X), closed, rtol=0.02)
@@ -1555,7 +1617,8 @@ def test_a_straight_terms_standard_error_is_that_of_least_squares():
 def test_straight_log_odds_have_the_standard_error_of_logistic_regression():
     X = sample(n=3000)[0]
     model = Classifier().fit(X, rng(1).random(3000) < sigmoid(X @ [1, -1, 0.5, 1]))
-    D, P = lin.with_intercept(X), model.predict_proba(X).prod(axis=1)
+    D = lin.with_intercept(X)
+    P = model.predict_proba(X).prod(axis=1)
     closed = np.sqrt((D @ np.linalg.inv(D.T * P @ D) * D).sum(axis=1))
     assert_allclose(model.standard_error(X), closed, rtol=0.06)
 
@@ -1568,12 +1631,14 @@ def test_intervals_hold_true_means_and_new_rows(mode):
         truth = np.transpose([ridges(X), 5 * ridges(X) - np.sin(1.5 * X[:, 0] + X[:, 1])])
         Y = truth + [0.4, 2] * rng(seed + 9).normal(size=(1400, 2))
         model = Regressor(smooth_mode=mode).fit(X[:400], Y[:400], rng(seed).uniform(1, 2, 400))
-        (mean, deviation), error = model.predict(X[400:], True), model.standard_error(X[400:])
+        mean, deviation = model.predict(X[400:], True)
+        error = model.standard_error(X[400:])
         held.append(
             [abs(mean - truth[400:]) < 1.96 * error, abs(mean - Y[400:]) < 1.96 * deviation]
         )
     means, rows = np.mean(held, axis=(0, 2))
-    assert 0.85 < means.min() <= means.max() < 0.995 and 0.93 < rows.min() <= rows.max() < 0.97
+    assert 0.85 < means.min() <= means.max() < 0.995
+    assert 0.93 < rows.min() <= rows.max() < 0.97
 
 
 @pytest.mark.parametrize("mode", ["spline", "supersmoother"])
@@ -1582,9 +1647,11 @@ def test_errors_are_those_of_the_smoother_that_was_asked_for(mode):
     truth = np.sin(X[:, 0] + X[:, 1]) + 0.5 * X[:, 2] ** 2
     y = truth + 0.3 * rng(1).normal(size=2300)
     model = Regressor(smooth_mode=mode, smooth_span=1).fit(X[:300], y[:300])
-    mean, errors = model.predict(X[300:]), model.standard_error(X[300:])
+    mean = model.predict(X[300:])
+    errors = model.standard_error(X[300:])
     real = np.sqrt(np.mean((y[300:] - mean) ** 2))
-    assert real > 0.45 and model.to_dict()["error"][0] == pytest.approx(real, rel=0.2)
+    assert real > 0.45
+    assert model.to_dict()["error"][0] == pytest.approx(real, rel=0.2)
     assert np.mean(abs(truth[300:] - mean) < 1.96 * errors) > 0.9
 
 
@@ -1613,12 +1680,13 @@ def test_a_pickle_keeps_standard_errors_and_json_says_that_it_has_none(kind):
     X, y = sample(kind, n=1001)
     model = kind().fit(X, y)
     assert_array_equal(pickle.loads(pickle.dumps(model)).standard_error(X), model.standard_error(X))
-    assert len(pickle.dumps(model)) < X.nbytes and model.standard_error(X[:0]).shape == (0,)
+    assert len(pickle.dumps(model)) < X.nbytes
+    assert model.standard_error(X[:0]).shape == (0,)
     with pytest.raises(ValueError, match="no standard errors"):
         kind.from_dict(model.to_dict()).standard_error(X)
 
 
-# The linear family
+# linear_ref: gradients and the linear family
 
 
 def test_numeric_gradient():
@@ -1633,14 +1701,17 @@ def test_check_gradient_at_any_size(size, offset):
             lambda v: offset + size * np.sum(v**3), lambda v: factor * size * v**2, x
         )
 
-    assert error(3, [1, -2]) < 1e-6 and error(3, [0, 0]) < 1e-6
+    assert error(3, [1, -2]) < 1e-6
+    assert error(3, [0, 0]) < 1e-6
     assert 0.004 < error(3.03, [1, -2]) < 0.011
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_check_gradient_at_an_exact_minimum(seed):
-    X, b = sample(seed=seed)[0], rng(seed).normal(size=4)
-    G, h = X.T @ X, X.T @ (X @ b)
+    X = sample(seed=seed)[0]
+    b = rng(seed).normal(size=4)
+    G = X.T @ X
+    h = X.T @ (X @ b)
     assert pr.check_gradient(lambda v: np.sum((X @ (v - b)) ** 2) / 2, lambda v: G @ v - h, b) == 0
 
 
@@ -1798,8 +1869,10 @@ def test_least_squares_matches_nist(table, certified, tolerance):
 
 
 def test_ridge_in_closed_form_with_weights_and_many_targets():
-    X, w = sample()[0] * [1, 10, 0.1, 1] + 3, rng(1).uniform(size=200)
-    Y, w = np.transpose([ridges(X), X[:, 0]]), w / w.sum()
+    X = sample()[0] * [1, 10, 0.1, 1] + 3
+    w = rng(1).uniform(size=200)
+    Y = np.transpose([ridges(X), X[:, 0]])
+    w = w / w.sum()
     fit = pr.linear_fit(X, Y, l2=0.3, weights=7 * w)
     expected = ridge_solution(lin.with_intercept(X), Y, w, np.diag([0] + [0.3] * 4))
     close([fit.intercept, *fit.coef], expected)
@@ -1834,11 +1907,14 @@ def assert_optimal(gradient, coef, l1):
 @pytest.mark.parametrize(("n", "p", "l2"), [(200, 12, 0), (200, 12, 0.1), (20, 150, 0)])
 def test_elastic_net_is_optimal_on_collinear_columns(n, p, l2):
     X, y = sample(n=n, p=p)
-    X, w = X + 30 * X[:, :1], rng(1).dirichlet(np.ones(n))
+    X = X + 30 * X[:, :1]
+    w = rng(1).dirichlet(np.ones(n))
     X[:, -1] = X[:, 1]
     fit = pr.linear_fit(X, y, l1=0.02, l2=l2, weights=w)
     residual = w * (y - X @ fit.coef - fit.intercept)
-    assert fit.converged and (fit.coef == 0).any() and abs(residual.sum()) < 1e-10
+    assert fit.converged
+    assert (fit.coef == 0).any()
+    assert abs(residual.sum()) < 1e-10
     assert_optimal(residual @ X - l2 * fit.coef, fit.coef, 0.02)
 
 
@@ -1861,12 +1937,15 @@ def test_unfinished_linear_iterations_warn(monkeypatch):
 
 
 def test_perceptron_by_hand():
-    X, y = [[3, 3], [4, 3], [1, 1]], [1, 1, -1]  # small enough to follow on paper
+    X = [[3, 3], [4, 3], [1, 1]]
+    y = [1, 1, -1]  # small enough to follow on paper
     fit = pc.perceptron(X, y)
-    assert fit.converged and [*fit.coef, fit.intercept] == [1, 1, -3]
+    assert fit.converged
+    assert [*fit.coef, fit.intercept] == [1, 1, -3]
     fit = pc.perceptron([[2, 0.1], [-2, 0]], ["yes", "no"], step=0.5, batch_size=2, l1=0.25, l2=1)
     close([*fit.coef, fit.intercept], [(2 - 0.25) / 2, 0, 0])
-    X, signs = sample()[0], 2.0 * sample(Classifier)[1] - 1
+    X = sample()[0]
+    signs = 2.0 * sample(Classifier)[1] - 1
     margins = lambda b: np.minimum(signs * (X @ b), 0).sum()  # noqa: E731
     assert pr.check_gradient(margins, lambda b: lin.perceptron_gradient(X, signs, b), X[0]) < 1e-6
 
@@ -1878,10 +1957,13 @@ def test_perceptron_says_when_no_line_separates():
 
 def test_softmax_and_the_logistic_gradient():
     close(np.exp(lin.log_softmax(np.log([1.0, 2, 5]) + 900)), [1 / 8, 2 / 8, 5 / 8])
-    (X, y), w = sample(Classifier), rng(1).uniform(size=200)
+    X, y = sample(Classifier)
+    w = rng(1).uniform(size=200)
     likelihood = lambda b: w @ (y * (X @ b) - np.logaddexp(0, X @ b))  # noqa: E731
     assert pr.check_gradient(likelihood, lambda b: lin.logistic_gradient(X, y, b, w), X[0]) < 1e-6
-    b, l1, l2 = X[0], np.full(4, 2), np.full(4, 6)
+    b = X[0]
+    l1 = np.full(4, 2)
+    l2 = np.full(4, 6)
     close(
         lin.logistic_objective(X, y, w, l1, l2, b)[0], 2 * sum(abs(b)) + 3 * b @ b - likelihood(b)
     )
@@ -1889,7 +1971,9 @@ def test_softmax_and_the_logistic_gradient():
 
 @pytest.mark.parametrize("batch_size", [None, 4, 1])
 def test_logistic_ascent_by_loops(batch_size):
-    (X, y), size, path = sample(Classifier, n=10), batch_size or 10, [np.ones(5)]
+    X, y = sample(Classifier, n=10)
+    size = batch_size or 10
+    path = [np.ones(5)]
     for first in 3 * list(range(0, 10, size)):
         rows = [(np.append(1, X[i]), y[i]) for i in range(first, min(first + size, 10))]
         path.append(
@@ -1907,11 +1991,13 @@ def test_logistic_fit_matches_r():
 
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0), (0.02, 0), (0, 0.1), (0.02, 0.1)])
 def test_logistic_fit_is_optimal(l1, l2):
-    (X, y), w = sample(Classifier, p=8), rng(1).dirichlet(np.ones(200))
+    X, y = sample(Classifier, p=8)
+    w = rng(1).dirichlet(np.ones(200))
     X = np.column_stack([X * np.geomspace(10, 0.1, 8) + 3, X[:, 0], 0 * y])
     fit = pc.logistic_fit(X, y, l1=l1, l2=l2, weights=w)
     residual = w * (y - 1 / (1 + np.exp(-X @ fit.coef - fit.intercept)))
-    assert fit.converged and abs(residual.sum()) < 1e-10
+    assert fit.converged
+    assert abs(residual.sum()) < 1e-10
     assert_optimal(residual @ X - l2 * fit.coef, fit.coef, l1)
 
 
@@ -1921,11 +2007,350 @@ def test_logistic_fit_reports_separation(complete):
     X[:, 3] = y if complete else y * (X[:, 3] > 1.5)
     with pytest.warns(UserWarning, match="separable"):
         fit = pc.logistic_fit(X, y)
-    assert not fit.converged and 10 < fit.coef[3] < 1e3
+    assert not fit.converged
+    assert 10 < fit.coef[3] < 1e3
     assert pc.logistic_fit(X, y, l2=1e-6).converged
 
 
-# Preparing the data
+# model_ref: the standard form
+
+
+def test_the_standard_form_is_the_same_function():
+    problem, fit = two_terms("outputs")
+    X = problem.rows.X
+    w = problem.rows.w
+    scale = np.array([2, 0.5, -3])
+    units = da.prepare(X, X, w).units
+    model = pr.as_model(problem.rows, units, fit.intercept, jf.plain(fit.terms), np.diag(scale))
+    close(model.output(X), scale * fit.output)
+    close([w @ term(X) for term in model.terms], 0)
+    variances = np.array([np.cov((term(X) / scale).T, aweights=w).trace() for term in model.terms])
+    close(model.shares, variances / variances.sum())
+    close(model.cancelling, 1 - np.cov(fit.output.T, aweights=w).trace() / variances.sum())
+    assert model.shares[0] > model.shares[1]
+    for a, _, v in model.terms:
+        close([a @ a, a.max(), v.max()], [1, np.abs(a).max(), 1])
+
+
+def test_importances_are_total_effects_also_where_terms_cancel():
+    X = rng(0).uniform(-np.pi, np.pi, (3000, 3))
+    y = np.sin(X[:, 0]) * (1 + 0.1 * X[:, 2] ** 4) + 7 * np.sin(X[:, 1]) ** 2  # Ishigami's function
+    both = np.pi**8 * (1 / 18 - 1 / 50) / 100
+    first = (1 + np.pi**4 / 50) ** 2 / 2
+    effects = np.array([first + both, 49 / 8, both])
+    close(Regressor().fit(X, y).feature_importances_, effects / effects.sum(), 0.03)
+
+
+@both_kinds
+def test_importances_keep_the_invariances(kind):
+    X, y = sample(kind)
+    moved = kind().fit((5 - 3 * X[::-1, ::-1]), y[::-1]).feature_importances_[::-1]
+    close(moved, kind().fit(X, y).feature_importances_, 1e-7)
+
+
+# model_ref: summary and plot
+
+
+class Named(np.ndarray):
+    columns = ("$price$ in $", "two\nlines", "_hidden", "d" * 99)
+
+
+@both_kinds
+def test_summary_and_progress(kind, capsys):
+    X, y = sample(kind)
+    model = kind(verbose=True).fit(X.view(Named), y)
+    progress = capsys.readouterr().out
+    text = model.summary()
+    assert f"200 rows, terms: {model.n_components_}," in progress
+    assert f"{model.proj_dirs_[0].max():+.2f}" in text.splitlines()[2]
+    assert "; converged" in text
+    assert rf"two\nlines {model.feature_importances_[1]:.0%}" in text.split("most important")[1]
+    assert "lower is better" in text
+    assert "cancel" not in text
+    assert "narrow" not in text
+    assert ("favour 1 over 0" in text) == (kind is Classifier)
+    error = float(re.search(r"leave-one-out .*: (\S+)", text)[1])
+    new = sample(kind, 2000, seed=1)
+    real = np.std(new[1] - model.predict(new[0])) if kind is Regressor else log_loss(model, *new)
+    assert error == pytest.approx(real, rel=0.4)
+
+
+@pytest.mark.parametrize("n", [40, 300, 5000, 30_000])
+@both_kinds
+def test_the_size_kept_has_the_lowest_score(kind, n):
+    for seed in range(2):
+        model = kind().fit(*sample(kind, n, seed=seed))
+        scores = dict(model.to_dict()["scores"])
+        assert max(min(scores, key=scores.get), 1) == model.n_components_
+
+
+def test_the_summary_tells_of_cancelling_a_narrow_view_and_a_limit(monkeypatch):
+    X = rng(0).normal(size=(100, 200))
+    a, b = rng(1).normal(size=(2, 1000))
+    twins = np.sin(2 * a + 0.3 * b) - np.sin(2 * a - 0.3 * b)
+    assert "largely cancel" in Regressor().fit(np.transpose([a, b]), twins).summary()
+    assert "narrow view: 27" in Regressor().fit(X, X[:, 0] ** 2).summary()
+    monkeypatch.setattr(jf, "MAX_COEFFICIENTS", 10)
+    assert "stopped at its limit" in Regressor().fit(*sample()).summary()
+
+
+@pytest.mark.parametrize(("kind", "outputs"), [(Regressor, 1), (Classifier, 2), (Classifier, 3)])
+def test_plot(kind, outputs):
+    pytest.importorskip("matplotlib").use("Agg")
+    X, y = sample(kind)
+    y = y + 2 * (X[:, 3] > 1) * (y == 0) if outputs == 3 else y
+    model = kind().fit(X.view(Named), y)
+    figure = model.plot(X, y)
+    figure.canvas.draw()
+    assert len(figure.axes) == 2 * model.n_components_ + (kind is Regressor)
+    labels = {
+        label.get_text(): label.get_parse_math() for label in figure.axes[0].get_yticklabels()
+    }
+    assert labels["$price$ in $"] is False
+    if kind is Regressor:
+        partial = y - model.predict(X) + model.predict_terms(X)[:, 0]
+        points = np.array(figure.axes[1].collections[0].get_offsets())
+        close(points, np.transpose([model.transform(X)[:, 0], partial]))
+    sys.modules["matplotlib.pyplot"].close(figure)
+
+
+def test_a_plot_is_not_drowned_by_an_output_in_large_units():
+    pytest.importorskip("matplotlib").use("Agg")
+    X = rng(0).normal(size=(300, 2))
+    noise = 0.1 * rng(1).normal(size=(300, 2))
+    Y = (np.column_stack([X[:, 0] ** 2, X[:, 1]]) + noise) * [1, 1e6]
+    figure = (model := Regressor(2).fit(X, Y)).plot(X, Y)
+    for panel, term in zip(figure.axes[1:4:2], model.terms_, strict=True):
+        z, partial = np.array(panel.collections[0].get_offsets()).T
+        assert np.corrcoef(partial, term.curve(z))[0, 1] > 0.98
+        assert "(y" in panel.get_ylabel()
+    sys.modules["matplotlib.pyplot"].close(figure)
+
+
+def test_a_plot_has_bands_keeps_extreme_rows_and_draws_a_spectrum_in_order():
+    pytest.importorskip("matplotlib").use("Agg")
+    X = rng(0).normal(size=(6000, 40))
+    y = 2 * X[:, 3] + X[:, 9] ** 2 + 0.3 * rng(1).normal(size=6000) + 9 * (np.arange(6000) == 1)
+    model = Regressor().fit(X, y)
+    figure = model.plot(X, y)
+    assert "of 6,000 rows" in figure.get_suptitle()
+    close(figure.axes[-1].collections[0].get_offsets()[:, 1].max(), (y - model.predict(X)).max())
+    close(
+        [segment[1, 1] for segment in figure.axes[0].collections[0].get_segments()],
+        model.proj_dirs_[0],
+    )
+    z, g = figure.axes[1].collections[1].get_paths()[0].vertices.T
+    widths = np.abs(g - model.terms_[0].curve(z))[np.abs(z) < 1]
+    assert 0.002 < widths.min() < widths.max() < 0.05  # about 2 × 0.3 × √(df / n)
+    assert len(Regressor.from_dict(model.to_dict()).plot(X, y).axes[1].collections) == 1
+    sys.modules["matplotlib.pyplot"].close("all")
+
+
+# model_ref: saving
+
+
+def predict_from_saved(saved, row):
+    """Predict outputs, or class probabilities, from ``to_dict()`` in plain Python."""
+    bounds = zip(row, saved["low"], saved["high"], saved["centre"], saved["scale"], strict=True)
+    x = [(min(max(v, low), high) - centre) / scale for v, low, high, centre, scale in bounds]
+    F = saved["intercept"]
+    for term in saved["terms"]:
+        knots = term["knots"]
+        f = term["values"]
+        s = term["slopes"]
+        z = sum(a * v for a, v in zip(term["direction"], x, strict=True))
+        z = min(max(z, knots[0]), knots[-1])
+        j = sum(knot <= z for knot in knots[1:-1])
+        h = knots[j + 1] - knots[j]
+        rise = f[j + 1] - f[j]
+        t = (z - knots[j]) / h
+        left = h * s[j]
+        right = h * s[j + 1]
+        g = f[j] + t * (left + t * (3 * rise - 2 * left - right + t * (left + right - 2 * rise)))
+        F = [total + g * loading for total, loading in zip(F, term["loading"], strict=True)]
+    if saved["kind"] == "regressor":
+        return F
+    F = [0, *F] if saved["flat"] else F
+    odds = [math.exp(score - max(F)) for score in F]
+    return [value / sum(odds) for value in odds]
+
+
+@every_mode
+@every_loss
+def test_saved_models_predict_the_same(mode, case):
+    q, classes = LOSSES[case]
+    X, y = sample(n=300)
+    if classes:
+        y = np.array(["é", "b", "a"])[np.digitize(y, [0, 1][: q - 1])]
+        model = Classifier(smooth_mode=mode, class_weight={"b": 2})
+    else:
+        y = y if q == 1 else np.transpose([y, X[:, 0], -y])
+        model = Regressor(smooth_mode=mode)
+    saved = json.loads(json.dumps(model.fit(X.view(Named), y).to_dict(), allow_nan=False))
+    loaded = type(model).from_dict(saved)
+    X = 2 * X
+    assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
+    assert loaded.summary() == model.summary()
+    assert loaded.to_dict() == saved
+    assert loaded.get_params() == model.get_params()
+    expected = loaded.predict_proba(X) if classes else loaded.predict(X).reshape(300, -1)
+    close([predict_from_saved(saved, row) for row in X[:30].tolist()], expected[:30])
+    assert max(len(term["knots"]) for term in saved["terms"]) <= 256
+
+
+FORMAT_1 = """{"format": 1, "kind": "classifier",
+    "params": {"n_components": 1, "smooth_span": "auto", "smooth_mode": "spline", "max_iter": 200,
+        "tol": 0.001, "penalty": 0.05, "class_weight": [["no", 2]], "verbose": false},
+    "low": [-9, -9], "high": [9, 9], "centre": [1, 0], "scale": [2, 1], "intercept": [-1],
+    "terms": [{"direction": [0.8, 0.6], "loading": [1], "knots": [-2, 0, 3], "values": [4, 0, 9],
+        "slopes": [-4, 0, 6], "df": 3}],
+    "shares": [1], "flat": true, "names": ["a", "b"], "classes": ["no", "yes"], "class_type": "<U3",
+    "scores": [[1, 0.5]], "n_iter": 4, "converged": true}"""
+
+
+def test_format_1_loads_for_ever():
+    model = Classifier.from_dict(json.loads(FORMAT_1))
+    X = [[1, 0], [3, 2], [-99, 0], [-99, 9]]
+    close(model.decision_function(X), [0**2 - 1, 2**2 - 1, 2**2 - 1, 1.4**2 - 1])
+    assert list(model.predict(X[:2])) == ["no", "yes"]
+    assert model.class_weight == {"no": 2}
+    assert list(model.feature_names_in_) == ["a", "b"]
+    assert "favour yes over no" in model.summary()
+    close(model.feature_importances_, [0.8**2, 0.6**2])
+    again = Classifier.from_dict(json.loads(json.dumps(model.to_dict())))
+    assert_array_equal(again.decision_function(X), model.decision_function(X))
+
+
+FORMAT_2 = FORMAT_1.replace('"format": 1', '"format": 2').replace(
+    '"n_iter"',
+    """"importances": [0.3, 0.7], "cancelling": 0.6, "error": [0.25], "narrow": 2, "limited": true,
+    "n_iter\"""",
+)
+
+
+def test_format_2_loads_for_ever():
+    model = Classifier.from_dict(json.loads(FORMAT_2))
+    close([*model.decision_function([[3, 2]]), *model.feature_importances_], [2**2 - 1, 0.3, 0.7])
+    assert all(fact in model.summary() for fact in ("60%", "loss: 0.25", "view: 2", "its limit"))
+    assert "additive" not in model.summary()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"format": 1', '"format": 4', "format 4.*newer"),
+        ('"format": 1', '"format": 2', "'cancelling' is missing"),
+        ('"classifier"', '"regressor"', "holds a regressor"),
+        ('"scale"', '"size"', "'scale' is missing"),
+        ("[2, 1]", "[0, 1]", "scale is not positive"),
+        ("[0.8, 0.6]", "[0.8]", "direction is mis-sized"),
+        ("[-2, 0, 3]", "[0, -2, 3]", "knots do not increase"),
+        ("[4, 0, 9]", "[4, NaN, 9]", "values has nan"),
+        ('["no", "yes"]', '["no"]', "classes is wrong"),
+        ('"shares": [1]', '"shares": [1, 0]', "terms does not match"),
+        (FORMAT_1, "[]", "Cannot load"),
+    ],
+)
+def test_damaged_models_are_refused(old, new, message):
+    with pytest.raises(ValueError, match=message):
+        Classifier.from_dict(json.loads(FORMAT_1.replace(old, new)))
+
+
+# model_ref: scikit-learn's protocol
+
+
+@both_kinds
+@every_mode
+@pytest.mark.filterwarnings("ignore:.*does not inherit from")
+def test_check_estimator(kind, mode):
+    checks = pytest.importorskip("sklearn.utils.estimator_checks")
+    results = checks.check_estimator(kind(smooth_mode=mode), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 50
+
+
+@both_kinds
+def test_pipelines_searches_and_pickles(kind):
+    selection = pytest.importorskip("sklearn.model_selection")
+    pipeline = pytest.importorskip("sklearn.pipeline")
+    scaler = pytest.importorskip("sklearn.preprocessing").StandardScaler()
+    X, y = sample(kind)
+    steps = pipeline.Pipeline([("scale", scaler), ("fit", kind())])
+    search = selection.GridSearchCV(steps, {"fit__n_components": [1, 2]}, cv=3).fit(X, y)
+    assert search.best_params_ == {"fit__n_components": 2}
+    assert selection.cross_val_score(kind(), X, y, cv=3).mean() > 0.8
+    assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
+
+
+@both_kinds
+def test_data_frames(kind):
+    pd = pytest.importorskip("pandas")
+    clone = pytest.importorskip("sklearn.base").clone
+    X, y = sample(kind)
+    X[:, 3] = X[:, 3] > 0
+    frame = pd.DataFrame(X, columns=list("abcd"), index=range(200, 0, -1))
+    frame = frame.astype({"a": "Float64", "d": "boolean"})
+    target = pd.Series(y, dtype="category" if kind is Classifier else "Float64")
+    model = clone(kind().set_output(transform="pandas")).fit(frame, target)
+    close(output(model, frame), output(kind().fit(X, y), X), 1e-12)
+    assert list(model.feature_names_in_) == list("abcd")
+    assert model.transform(frame).index.equals(frame.index)
+    assert list(model.transform(frame)) == list(model.get_feature_names_out())
+    with pytest.raises(ValueError, match=r"\['b', 'a', 'c', 'd'\]"):
+        model.predict(frame[list("bacd")])
+    frame.iloc[5, 0] = pd.NA
+    with pytest.raises(ValueError, match="at row 5, column 'a'"):
+        model.fit(frame, target)
+    assert not hasattr(model.fit(pd.DataFrame(X), y), "feature_names_in_")
+    with pytest.raises(ValueError, match=r"\['1', '0', '2', '3'\]"):
+        model.predict(pd.DataFrame(X)[[1, 0, 2, 3]])
+
+
+@both_kinds
+def test_metadata_routing(kind):
+    X, y = sample(kind)
+    w = rng(1).integers(0, 4, 200)
+    pipeline = sklearn("pipeline").make_pipeline
+    clone = sklearn("base").clone
+    expected = kind().fit(X, y, w)
+    with pytest.raises(RuntimeError, match="enable_metadata_routing"):
+        kind().set_fit_request(sample_weight=True)
+    with pytest.importorskip("sklearn").config_context(enable_metadata_routing=True):
+        with pytest.raises(ValueError, match=f"not explicitly set .* {kind.__name__}.fit"):
+            pipeline(kind()).fit(X, y, sample_weight=w)
+        assert pipeline(kind()).fit(X, y).score(X, y) == kind().fit(X, y).score(X, y)
+        asking = kind().set_fit_request(sample_weight="w").set_score_request(sample_weight=True)
+        steps = clone(pipeline(pickle.loads(pickle.dumps(asking)))).fit(X, y, w=w)
+        assert steps.score(X, y, sample_weight=w) == expected.score(X, y, w)
+        first = pipeline(clone(asking), sklearn("dummy").DummyRegressor()).fit(X, y, w=w)[0]
+        assert_array_equal(first.proj_dirs_, expected.proj_dirs_)
+        search = sklearn("model_selection").GridSearchCV(asking, {"tol": [asking.tol]}, cv=2)
+        assert_array_equal(search.fit(X, y, w=w).predict(X), expected.predict(X))
+
+
+def test_r2_is_scikit_learns_also_for_constant_outputs():
+    X, y = sample()
+    r2 = sklearn("metrics").r2_score
+    w = (np.arange(200) % 3).astype(float)
+    level = np.where(w > 0, 2.0, y)
+    for fitted, scored in itertools.product([y, 0 * y + 2], [y, level, level + 1]):
+        for train, test in [(fitted, scored), (np.c_[fitted, y], np.c_[scored, y])]:
+            model = Regressor().fit(X, train)
+            close(model.score(X, test, w), r2(test, model.predict(X), sample_weight=w))
+    for size in (1e-200, 1e200):
+        close(Regressor().fit(X, size * y).score(X, size * y), Regressor().fit(X, y).score(X, y))
+
+
+def test_accuracy_refuses_labels_of_another_kind():
+    forms = [Y_OK, Y_OK.astype(str), Y_OK.astype(bytes)]
+    for fitted, scored in itertools.permutations(forms, 2):
+        with pytest.raises(ValueError, match="labels in y are .*, but the classes are"):
+            Classifier().fit(X_OK, fitted).score(X_OK, scored)
+    model = Classifier().fit(X_OK, Y_OK)
+    assert model.score(X_OK, Y_OK > 0) == model.score(X_OK, 1.0 * Y_OK) == model.score(X_OK, Y_OK)
+    assert model.score(X_OK, Y_OK + 2) == 0
+
+
+# data_ref: preparing the rows
 
 
 def size_of(X, y, w):
@@ -1933,7 +2358,8 @@ def size_of(X, y, w):
 
 
 def test_weights_are_worth_kishs_size_and_copies_count_where_chance_could_make_them():
-    (X, y), bits = sample(n=100), np.array(list(itertools.product([0, 1], repeat=3)))
+    X, y = sample(n=100)
+    bits = np.array(list(itertools.product([0, 1], repeat=3)))
     close(size_of(X, y, np.tile([1, 3], 50)), 200**2 / 500)
     close(size_of(X[:8], y[:8], [1000] * 8), 8)
     close(size_of(bits, y[:8], [1000] * 8), 8)
@@ -1949,7 +2375,8 @@ def test_a_table_of_few_counts_is_believed():
         np.vstack([x, x]), np.arange(24) < 12, 300 * np.append(share, 1 - share)
     )
     assert np.sqrt(np.mean((output(model, x) - chance) ** 2)) < 0.04
-    X, counts = [[0, 0], [0, 1], [1, 0], [1, 1]] * 2, [90, 20, 30, 70, 10, 80, 70, 30]
+    X = [[0, 0], [0, 1], [1, 0], [1, 1]] * 2
+    counts = [90, 20, 30, 70, 10, 80, 70, 30]
     close(output(Classifier().fit(X, np.arange(8) < 4, counts), X[:4]), [0.9, 0.2, 0.3, 0.7], 0.03)
 
 
@@ -1964,7 +2391,9 @@ def test_sparse_flags_keep_their_evidence():
 
 def test_survey_weights_are_not_counts_and_need_not_be_whole():
     r = rng(1)
-    X, y, w = r.integers(0, 6, (2000, 3)), r.random(2000) < 0.3, r.integers(500, 3000, 2000)
+    X = r.integers(0, 6, (2000, 3))
+    y = r.random(2000) < 0.3
+    w = r.integers(500, 3000, 2000)
     P = output(Classifier().fit(X, y, w), X)
     assert P.std() < 0.03
     y = r.random(2000) < sigmoid(X[:, 0] - 3)
@@ -1972,7 +2401,8 @@ def test_survey_weights_are_not_counts_and_need_not_be_whole():
 
 
 def test_standardise():
-    X, w = sample()[0] * [1, 1e-200, 1e200, 0] + [5, 0, 0, 7], rng(1).uniform(1, 3, 200)
+    X = sample()[0] * [1, 1e-200, 1e200, 0] + [5, 0, 0, 7]
+    w = rng(1).uniform(1, 3, 200)
     Z, centre, scale = da.standardise(X, w)
     close(np.average(Z, 0, w), 0)
     close(np.average(Z**2, 0, w), [1, 1, 1, 0])
@@ -2004,15 +2434,18 @@ def test_a_far_dose_with_a_noisy_effect_is_real():
     close(sm.smooth(x, 0.06 * x + rng(1).normal(size=1000))([5, 50]), [0.3, 3], 0.15)
 
 
-# Invariances and awkward input
+# data_ref: invariances and awkward input
 
 
 @both_kinds
 @every_mode
 @pytest.mark.parametrize(("n", "p", "seed"), [(60, 5, 1), (300, 4, 2), (4500, 3, 3)])
 def test_invariances(kind, mode, n, p, seed):
-    (X, y), r = sample(kind, n, p, seed), rng(seed)
-    rows, columns, w = r.permutation(n), r.permutation(p), r.integers(0, 4, n)
+    X, y = sample(kind, n, p, seed)
+    r = rng(seed)
+    rows = r.permutation(n)
+    columns = r.permutation(p)
+    w = r.integers(0, 4, n)
     expected = output(kind(smooth_mode=mode).fit(X, y), X)
     tolerance = (1e-6 if mode in sm.BASIS_MODES else 1e-2) * y.std()
 
@@ -2033,7 +2466,8 @@ def test_invariances(kind, mode, n, p, seed):
 @pytest.mark.parametrize("function", [pr.linear_fit, pc.logistic_fit])
 @pytest.mark.parametrize("penalty", [0, 0.01])
 def test_invariances_of_the_linear_fits(function, penalty):
-    (X, y), w = sample(Classifier), rng(1).integers(0, 4, 200)
+    X, y = sample(Classifier)
+    w = rng(1).integers(0, 4, 200)
 
     def coef(X, y, w=None):
         return function(X, y, l1=penalty, l2=penalty, weights=w).coef
@@ -2047,7 +2481,8 @@ def test_invariances_of_the_linear_fits(function, penalty):
 @both_kinds
 @every_mode
 def test_needless_and_wild_columns_do_no_harm(kind, mode):
-    (X, y), (X_new, y_new) = sample(kind, 400), sample(kind, 1000, seed=1)
+    X, y = sample(kind, 400)
+    X_new, y_new = sample(kind, 1000, seed=1)
 
     def error(model, X_new):
         return np.mean((output(model, X_new) - y_new) ** 2)
@@ -2055,7 +2490,8 @@ def test_needless_and_wild_columns_do_no_harm(kind, mode):
     def padded(X):
         return np.column_stack([X, 0 * X[:, 0] + 0.1, X[:, 1], X[:, 0] - X[:, 2], X[:, 3] > 0])
 
-    clean, model = error(kind(smooth_mode=mode).fit(X, y), X_new), kind(smooth_mode=mode)
+    clean = error(kind(smooth_mode=mode).fit(X, y), X_new)
+    model = kind(smooth_mode=mode)
     assert error(model.fit(padded(X), y), padded(X_new)) < 1.3 * clean
     assert not model.proj_dirs_[:, 4].any()
     X[0, 0] = 1e6
@@ -2064,7 +2500,8 @@ def test_needless_and_wild_columns_do_no_harm(kind, mode):
 
 @every_mode
 def test_constant_and_linear_outputs(mode):
-    X, model = rng(0).lognormal(size=(80, 3)), Regressor(smooth_mode=mode)
+    X = rng(0).lognormal(size=(80, 3))
+    model = Regressor(smooth_mode=mode)
     assert_array_equal(model.fit(X, np.full(80, 0.1)).predict(X + 1), 0.1)
     close(model.fit(X, X @ [1, -2, 3] + 4).predict(X), X @ [1, -2, 3] + 4, 1e-5)
     assert model.n_components_ == 1
@@ -2075,7 +2512,8 @@ def test_constant_and_linear_outputs(mode):
 @every_mode
 @pytest.mark.parametrize(("n", "p"), [(300, 5), (200, 20)])
 def test_pure_noise_gives_the_mean(kind, mode, n, p):
-    X, y = rng(0).normal(size=(2 * n, p)), sample(kind, n, seed=1)[1]
+    X = rng(0).normal(size=(2 * n, p))
+    y = sample(kind, n, seed=1)[1]
     predicted = output(kind(smooth_mode=mode).fit(X[:n], y), X[n:])
     assert np.mean((predicted - y.mean()) ** 2) < 0.02 * y.var()
 
@@ -2084,9 +2522,11 @@ def test_pure_noise_gives_the_mean(kind, mode, n, p):
 @every_mode
 def test_few_rows(kind, mode):
     for n in range(1 if kind is Regressor else 2, 5):
-        X, y = sample(n=n)[0], np.arange(n) % 2
+        X = sample(n=n)[0]
+        y = np.arange(n) % 2
         predicted = output(kind(smooth_mode=mode).fit(X, y), sample()[0])
-        assert predicted.min() > -0.5 and predicted.max() < 1.5
+        assert predicted.min() > -0.5
+        assert predicted.max() < 1.5
 
 
 @both_kinds
@@ -2124,8 +2564,10 @@ def test_predictions_far_away_alone_and_for_no_rows(kind, mode):
 
 @pytest.mark.parametrize("seed", range(120))
 def test_generated_problems_fit_sanely(seed):
-    r, kind = rng(seed), (Regressor, Classifier)[seed // 4 % 2]
-    n, p = int(np.exp(r.uniform(np.log(4), np.log(300)))), r.integers(1, 16)
+    r = rng(seed)
+    kind = (Regressor, Classifier)[seed // 4 % 2]
+    n = int(np.exp(r.uniform(np.log(4), np.log(300))))
+    p = r.integers(1, 16)
     z = r.normal(size=(n + 300, p))
     forms = np.array(
         [z, z.round(), z > 2, z / r.normal(size=z.shape), np.exp(2 * z), z[:, :1] + z / 1e6]
@@ -2133,7 +2575,8 @@ def test_generated_problems_fit_sanely(seed):
     X = forms[r.integers(6, size=p), :, range(p)].T
     y = r.integers(2) * np.tanh(X[:, 0]) + r.choice([0.1, 1]) * r.standard_t(3, n + 300)
     y = y if kind is Regressor else np.append([0, 1], y[2:] > np.quantile(y, r.uniform(0.5, 0.97)))
-    X, w = X * 10.0 ** r.integers(-100, 100, p), np.exp(r.choice([0, 2]) * r.normal(size=n))
+    X = X * 10.0 ** r.integers(-100, 100, p)
+    w = np.exp(r.choice([0, 2]) * r.normal(size=n))
     model = kind(smooth_mode=sm.MODES[seed % 4]).fit(X[:n], y[:n], w)
     baseline = np.mean((y[n:] - np.average(y[:n], weights=w)) ** 2)
     assert np.mean((y[n:] - output(model, X[n:])) ** 2) < 2 * baseline
@@ -2152,7 +2595,8 @@ def test_memory_is_a_small_multiple_of_the_data():
 def test_forms_of_the_same_input_give_the_same_fit(kind):
     X, y = sample(kind)
     X = (4 * X).round()
-    expected, frozen = output(kind().fit(X, y), X), X.copy()
+    expected = output(kind().fit(X, y), X)
+    frozen = X.copy()
     frozen.flags.writeable = False
     strided = X.repeat(2, axis=1)[:, ::2]
     for form in (
@@ -2175,7 +2619,6 @@ def spoiled(array, value):
     return cells.tolist()
 
 
-X_OK, Y_OK = sample(Classifier, n=20)
 FITS = {
     "regressor": lambda X, y, w: Regressor().fit(X, y, w),
     "classifier": lambda X, y, w: Classifier().fit(X, y, w),
@@ -2258,7 +2701,9 @@ def test_max_iter_warns_and_refits_start_afresh(kind, mode):
     with pytest.warns(UserWarning, match="max_iter=1"):
         model = kind(2, smooth_mode=mode, max_iter=1).fit(X, y)
     before = output(model, X)
-    assert not model.converged_ and model.n_iter_ == 1 and "did not converge" in model.summary()
+    assert not model.converged_
+    assert model.n_iter_ == 1
+    assert "did not converge" in model.summary()
     with pytest.raises(ValueError):
         model.fit(X[:, :2], y[1:])
     assert_array_equal(output(model, X), before)
@@ -2266,163 +2711,7 @@ def test_max_iter_warns_and_refits_start_afresh(kind, mode):
     assert_array_equal(output(model, X), output(kind(smooth_mode=mode, max_iter=50).fit(X, y), X))
 
 
-# scikit-learn and pandas
-
-
-@both_kinds
-@every_mode
-@pytest.mark.filterwarnings("ignore:.*does not inherit from")
-def test_check_estimator(kind, mode):
-    checks = pytest.importorskip("sklearn.utils.estimator_checks")
-    results = checks.check_estimator(kind(smooth_mode=mode), on_skip=None)
-    assert sum(result["status"] == "passed" for result in results) > 50
-
-
-@both_kinds
-def test_pipelines_searches_and_pickles(kind):
-    selection = pytest.importorskip("sklearn.model_selection")
-    pipeline = pytest.importorskip("sklearn.pipeline")
-    scaler = pytest.importorskip("sklearn.preprocessing").StandardScaler()
-    (X, y), steps = sample(kind), pipeline.Pipeline([("scale", scaler), ("fit", kind())])
-    search = selection.GridSearchCV(steps, {"fit__n_components": [1, 2]}, cv=3).fit(X, y)
-    assert search.best_params_ == {"fit__n_components": 2}
-    assert selection.cross_val_score(kind(), X, y, cv=3).mean() > 0.8
-    assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
-
-
-@both_kinds
-def test_data_frames(kind):
-    pd, clone = pytest.importorskip("pandas"), pytest.importorskip("sklearn.base").clone
-    X, y = sample(kind)
-    X[:, 3] = X[:, 3] > 0
-    frame = pd.DataFrame(X, columns=list("abcd"), index=range(200, 0, -1))
-    frame = frame.astype({"a": "Float64", "d": "boolean"})
-    target = pd.Series(y, dtype="category" if kind is Classifier else "Float64")
-    model = clone(kind().set_output(transform="pandas")).fit(frame, target)
-    close(output(model, frame), output(kind().fit(X, y), X), 1e-12)
-    assert list(model.feature_names_in_) == list("abcd")
-    assert model.transform(frame).index.equals(frame.index)
-    assert list(model.transform(frame)) == list(model.get_feature_names_out())
-    with pytest.raises(ValueError, match=r"\['b', 'a', 'c', 'd'\]"):
-        model.predict(frame[list("bacd")])
-    frame.iloc[5, 0] = pd.NA
-    with pytest.raises(ValueError, match="at row 5, column 'a'"):
-        model.fit(frame, target)
-    assert not hasattr(model.fit(pd.DataFrame(X), y), "feature_names_in_")
-    with pytest.raises(ValueError, match=r"\['1', '0', '2', '3'\]"):
-        model.predict(pd.DataFrame(X)[[1, 0, 2, 3]])
-
-
-# Contracts: weights and classes
-
-
-def sklearn(module):
-    return pytest.importorskip(f"sklearn.{module}")
-
-
-@pytest.mark.parametrize("absent", [0, 1, 2])
-def test_a_class_without_weight_keeps_its_place_in_ensembles(absent):
-    X, y = sklearn("datasets").load_iris(return_X_y=True)
-    kept, peer = y != absent, sklearn("linear_model").LogisticRegression(max_iter=1000)
-    for ensemble in (
-        sklearn("ensemble").VotingClassifier([("ours", Classifier()), ("b", peer)], voting="soft"),
-        sklearn("ensemble").StackingClassifier([("ours", Classifier())]),
-        sklearn("calibration").CalibratedClassifierCV(Classifier()),
-    ):
-        assert ensemble.fit(X, y, sample_weight=1.0 * kept).score(X[kept], y[kept]) > 0.93
-
-
-@every_mode
-@pytest.mark.parametrize("present", ["a", "d", "ac", "bd", "acd"])
-def test_classes_without_weight_change_nothing_for_the_others(mode, present):
-    X, y = sample()
-    y = np.array(list("abcd"))[np.digitize(y, [0, 0.7, 1.5])]
-    kept, columns = np.isin(y, list(present)), np.isin(list("abcd"), list(present))
-    model = Classifier(smooth_mode=mode).fit(X, y, kept)
-    alone = Classifier(smooth_mode=mode).fit(X[kept], y[kept]) if len(present) > 1 else None
-    new = np.vstack([X, 100 * X])
-    P = model.predict_proba(new)
-    assert list(model.classes_) == list("abcd") and P[:, ~columns].max() < 1e-16
-    close(P[:, columns], alone.predict_proba(new) if alone else 1)
-    close(model.predict_terms(new).sum(axis=1) + model.intercept_, model.decision_function(new))
-    assert_array_equal(Classifier.from_dict(model.to_dict()).predict_proba(new), P)
-    muted = Classifier(smooth_mode=mode, class_weight={c: 1 * (c in present) for c in "abcd"})
-    assert_array_equal(muted.fit(X, y).predict_proba(new), P)
-
-
-@pytest.mark.parametrize("label", [0, 1])
-@pytest.mark.parametrize("class_weight", [None, "balanced"])
-def test_the_only_class_with_weight_is_certain(label, class_weight):
-    model = Classifier(2, class_weight=class_weight).fit(X_OK, Y_OK, label == Y_OK)
-    close(model.predict_proba(X_OK), [np.eye(2)[label]] * 20, 1e-16)
-    assert (model.predict(X_OK) == label).all() and model.transform(X_OK).shape == (20, 2)
-    assert Classifier.from_dict(model.to_dict()).summary() == model.summary()
-
-
-@pytest.mark.parametrize("q", [2, 3])
-def test_bagging_survives_a_bootstrap_that_misses_a_class(q):
-    X = sample(n=60)[0]
-    y = np.append(q - 1, (X[1:, 0] > 0) * (q - 2))
-    bag = sklearn("ensemble").BaggingClassifier(Classifier(), random_state=0).fit(X, y)
-    assert any(0 not in rows for rows in bag.estimators_samples_)
-    assert bag.predict_proba(X).shape == (60, q) and bag.score(X, y) > 0.95
-
-
-@pytest.mark.parametrize("class_weight", [{True: 3}, {False: 0.4}, "balanced"])
-def test_class_weights_are_sample_weights(class_weight):
-    X = rng(0).integers(0, 6, (150, 3))
-    y = X[:, 0] + 2 * rng(1).normal(size=150) > 4
-    w = sklearn("utils.class_weight").compute_sample_weight(class_weight, y)
-    expected = Classifier().fit(X, y, w).predict_proba(X)
-    close(Classifier(class_weight=class_weight).fit(X, y).predict_proba(X), expected)
-
-
-@both_kinds
-def test_metadata_routing(kind):
-    (X, y), w = sample(kind), rng(1).integers(0, 4, 200)
-    pipeline, clone = sklearn("pipeline").make_pipeline, sklearn("base").clone
-    expected = kind().fit(X, y, w)
-    with pytest.raises(RuntimeError, match="enable_metadata_routing"):
-        kind().set_fit_request(sample_weight=True)
-    with pytest.importorskip("sklearn").config_context(enable_metadata_routing=True):
-        with pytest.raises(ValueError, match=f"not explicitly set .* {kind.__name__}.fit"):
-            pipeline(kind()).fit(X, y, sample_weight=w)
-        assert pipeline(kind()).fit(X, y).score(X, y) == kind().fit(X, y).score(X, y)
-        asking = kind().set_fit_request(sample_weight="w").set_score_request(sample_weight=True)
-        steps = clone(pipeline(pickle.loads(pickle.dumps(asking)))).fit(X, y, w=w)
-        assert steps.score(X, y, sample_weight=w) == expected.score(X, y, w)
-        first = pipeline(clone(asking), sklearn("dummy").DummyRegressor()).fit(X, y, w=w)[0]
-        assert_array_equal(first.proj_dirs_, expected.proj_dirs_)
-        search = sklearn("model_selection").GridSearchCV(asking, {"tol": [asking.tol]}, cv=2)
-        assert_array_equal(search.fit(X, y, w=w).predict(X), expected.predict(X))
-
-
-# Contracts: scores
-
-
-def test_r2_is_scikit_learns_also_for_constant_outputs():
-    (X, y), r2 = sample(), sklearn("metrics").r2_score
-    w = (np.arange(200) % 3).astype(float)
-    level = np.where(w > 0, 2.0, y)
-    for fitted, scored in itertools.product([y, 0 * y + 2], [y, level, level + 1]):
-        for train, test in [(fitted, scored), (np.c_[fitted, y], np.c_[scored, y])]:
-            model = Regressor().fit(X, train)
-            close(model.score(X, test, w), r2(test, model.predict(X), sample_weight=w))
-    for size in (1e-200, 1e200):
-        close(Regressor().fit(X, size * y).score(X, size * y), Regressor().fit(X, y).score(X, y))
-
-
-def test_accuracy_refuses_labels_of_another_kind():
-    forms = [Y_OK, Y_OK.astype(str), Y_OK.astype(bytes)]
-    for fitted, scored in itertools.permutations(forms, 2):
-        with pytest.raises(ValueError, match="labels in y are .*, but the classes are"):
-            Classifier().fit(X_OK, fitted).score(X_OK, scored)
-    model = Classifier().fit(X_OK, Y_OK)
-    assert model.score(X_OK, Y_OK > 0) == model.score(X_OK, 1.0 * Y_OK) == model.score(X_OK, Y_OK)
-    assert model.score(X_OK, Y_OK + 2) == 0
-
-
-# Contracts: tables and labels
+# data_ref: tables and labels
 
 
 @pytest.fixture(params=["pandas.DataFrame", "polars.DataFrame", "pyarrow.table"])
@@ -2435,8 +2724,10 @@ def frame(request):
 
 @both_kinds
 def test_tables_give_their_names_and_none_of_their_values(kind, frame):
-    (X, y), names = sample(kind), ["toarray", "column_names", "columns", "d"]
-    model, expected = kind().fit(frame(names, X), y), kind().fit(X, y)
+    X, y = sample(kind)
+    names = ["toarray", "column_names", "columns", "d"]
+    model = kind().fit(frame(names, X), y)
+    expected = kind().fit(X, y)
     assert list(model.feature_names_in_) == names
     assert model.to_dict() == expected.to_dict() | {"names": names}
     close(output(model, frame(names, X)), output(expected, X), 1e-12)
@@ -2504,194 +2795,30 @@ def test_warnings_point_at_the_caller():
     assert [warning.filename for warning in caught] == [__file__] * 2
 
 
-# Explaining a fit
+# The project: the derivation, vendoring and the README
 
 
-class Named(np.ndarray):
-    columns = ("$price$ in $", "two\nlines", "_hidden", "d" * 99)
+def test_equations_and_code_cite_each_other():
+    pairs = re.findall(r"\\label\{eq:([a-z-]+)\}\\name\{eq:([a-z-]+)\}", read("FORMULAS.tex"))
+    source = "".join(read(f"{module.__name__}.py") for module in MODULES)
+    assert len(pairs) == read("FORMULAS.tex").count(r"\begin{equation}")
+    labels = [label for label, name in pairs if label == name]
+    assert len(set(labels)) == len(pairs)
+    assert set(labels) == set(re.findall(r"eq:([a-z-]+)", source))
 
 
-@both_kinds
-def test_summary_and_progress(kind, capsys):
-    X, y = sample(kind)
-    model = kind(verbose=True).fit(X.view(Named), y)
-    progress, text = capsys.readouterr().out, model.summary()
-    assert f"200 rows, terms: {model.n_components_}," in progress
-    assert f"{model.proj_dirs_[0].max():+.2f}" in text.splitlines()[2] and "; converged" in text
-    assert rf"two\nlines {model.feature_importances_[1]:.0%}" in text.split("most important")[1]
-    assert "lower is better" in text and "cancel" not in text and "narrow" not in text
-    assert ("favour 1 over 0" in text) == (kind is Classifier)
-    error = float(re.search(r"leave-one-out .*: (\S+)", text)[1])
-    new = sample(kind, 2000, seed=1)
-    real = np.std(new[1] - model.predict(new[0])) if kind is Regressor else log_loss(model, *new)
-    assert error == pytest.approx(real, rel=0.4)
+def test_the_interface_holds_no_mathematics():
+    assert not re.search(r"eq:", read("interface_ref.py"))
 
 
-@pytest.mark.parametrize("n", [40, 300, 5000, 30_000])
-@both_kinds
-def test_the_size_kept_has_the_lowest_score(kind, n):
-    for seed in range(2):
-        model = kind().fit(*sample(kind, n, seed=seed))
-        scores = dict(model.to_dict()["scores"])
-        assert max(min(scores, key=scores.get), 1) == model.n_components_
-
-
-def test_the_summary_tells_of_cancelling_a_narrow_view_and_a_limit(monkeypatch):
-    X = rng(0).normal(size=(100, 200))
-    a, b = rng(1).normal(size=(2, 1000))
-    twins = np.sin(2 * a + 0.3 * b) - np.sin(2 * a - 0.3 * b)
-    assert "largely cancel" in Regressor().fit(np.transpose([a, b]), twins).summary()
-    assert "narrow view: 27" in Regressor().fit(X, X[:, 0] ** 2).summary()
-    monkeypatch.setattr(jf, "MAX_COEFFICIENTS", 10)
-    assert "stopped at its limit" in Regressor().fit(*sample()).summary()
-
-
-@pytest.mark.parametrize(("kind", "outputs"), [(Regressor, 1), (Classifier, 2), (Classifier, 3)])
-def test_plot(kind, outputs):
-    pytest.importorskip("matplotlib").use("Agg")
-    X, y = sample(kind)
-    y = y + 2 * (X[:, 3] > 1) * (y == 0) if outputs == 3 else y
-    model = kind().fit(X.view(Named), y)
-    figure = model.plot(X, y)
-    figure.canvas.draw()
-    assert len(figure.axes) == 2 * model.n_components_ + (kind is Regressor)
-    labels = {
-        label.get_text(): label.get_parse_math() for label in figure.axes[0].get_yticklabels()
-    }
-    assert labels["$price$ in $"] is False
-    if kind is Regressor:
-        partial = y - model.predict(X) + model.predict_terms(X)[:, 0]
-        points = np.array(figure.axes[1].collections[0].get_offsets())
-        close(points, np.transpose([model.transform(X)[:, 0], partial]))
-    sys.modules["matplotlib.pyplot"].close(figure)
-
-
-def test_a_plot_is_not_drowned_by_an_output_in_large_units():
-    pytest.importorskip("matplotlib").use("Agg")
-    X, noise = rng(0).normal(size=(300, 2)), 0.1 * rng(1).normal(size=(300, 2))
-    Y = (np.column_stack([X[:, 0] ** 2, X[:, 1]]) + noise) * [1, 1e6]
-    figure = (model := Regressor(2).fit(X, Y)).plot(X, Y)
-    for panel, term in zip(figure.axes[1:4:2], model.terms_, strict=True):
-        z, partial = np.array(panel.collections[0].get_offsets()).T
-        assert np.corrcoef(partial, term.curve(z))[0, 1] > 0.98 and "(y" in panel.get_ylabel()
-    sys.modules["matplotlib.pyplot"].close(figure)
-
-
-def test_a_plot_has_bands_keeps_extreme_rows_and_draws_a_spectrum_in_order():
-    pytest.importorskip("matplotlib").use("Agg")
-    X = rng(0).normal(size=(6000, 40))
-    y = 2 * X[:, 3] + X[:, 9] ** 2 + 0.3 * rng(1).normal(size=6000) + 9 * (np.arange(6000) == 1)
-    model = Regressor().fit(X, y)
-    figure = model.plot(X, y)
-    assert "of 6,000 rows" in figure.get_suptitle()
-    close(figure.axes[-1].collections[0].get_offsets()[:, 1].max(), (y - model.predict(X)).max())
-    close(
-        [segment[1, 1] for segment in figure.axes[0].collections[0].get_segments()],
-        model.proj_dirs_[0],
-    )
-    z, g = figure.axes[1].collections[1].get_paths()[0].vertices.T
-    widths = np.abs(g - model.terms_[0].curve(z))[np.abs(z) < 1]
-    assert 0.002 < widths.min() < widths.max() < 0.05  # about 2 × 0.3 × √(df / n)
-    assert len(Regressor.from_dict(model.to_dict()).plot(X, y).axes[1].collections) == 1
-    sys.modules["matplotlib.pyplot"].close("all")
-
-
-# Saving, vendoring and the README
-
-
-def predict_from_saved(saved, row):
-    """Predict outputs, or class probabilities, from ``to_dict()`` in plain Python."""
-    bounds = zip(row, saved["low"], saved["high"], saved["centre"], saved["scale"], strict=True)
-    x = [(min(max(v, low), high) - centre) / scale for v, low, high, centre, scale in bounds]
-    F = saved["intercept"]
-    for term in saved["terms"]:
-        knots, f, s = term["knots"], term["values"], term["slopes"]
-        z = sum(a * v for a, v in zip(term["direction"], x, strict=True))
-        z = min(max(z, knots[0]), knots[-1])
-        j = sum(knot <= z for knot in knots[1:-1])
-        h, rise = knots[j + 1] - knots[j], f[j + 1] - f[j]
-        t, left, right = (z - knots[j]) / h, h * s[j], h * s[j + 1]
-        g = f[j] + t * (left + t * (3 * rise - 2 * left - right + t * (left + right - 2 * rise)))
-        F = [total + g * loading for total, loading in zip(F, term["loading"], strict=True)]
-    if saved["kind"] == "regressor":
-        return F
-    F = [0, *F] if saved["flat"] else F
-    odds = [math.exp(score - max(F)) for score in F]
-    return [value / sum(odds) for value in odds]
-
-
-@every_mode
-@every_loss
-def test_saved_models_predict_the_same(mode, case):
-    (q, classes), (X, y) = LOSSES[case], sample(n=300)
-    if classes:
-        y = np.array(["é", "b", "a"])[np.digitize(y, [0, 1][: q - 1])]
-        model = Classifier(smooth_mode=mode, class_weight={"b": 2})
-    else:
-        y, model = y if q == 1 else np.transpose([y, X[:, 0], -y]), Regressor(smooth_mode=mode)
-    saved = json.loads(json.dumps(model.fit(X.view(Named), y).to_dict(), allow_nan=False))
-    loaded, X = type(model).from_dict(saved), 2 * X
-    assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
-    assert loaded.summary() == model.summary() and loaded.to_dict() == saved
-    assert loaded.get_params() == model.get_params()
-    expected = loaded.predict_proba(X) if classes else loaded.predict(X).reshape(300, -1)
-    close([predict_from_saved(saved, row) for row in X[:30].tolist()], expected[:30])
-    assert max(len(term["knots"]) for term in saved["terms"]) <= 256
-
-
-FORMAT_1 = """{"format": 1, "kind": "classifier",
-    "params": {"n_components": 1, "smooth_span": "auto", "smooth_mode": "spline", "max_iter": 200,
-        "tol": 0.001, "penalty": 0.05, "class_weight": [["no", 2]], "verbose": false},
-    "low": [-9, -9], "high": [9, 9], "centre": [1, 0], "scale": [2, 1], "intercept": [-1],
-    "terms": [{"direction": [0.8, 0.6], "loading": [1], "knots": [-2, 0, 3], "values": [4, 0, 9],
-        "slopes": [-4, 0, 6], "df": 3}],
-    "shares": [1], "flat": true, "names": ["a", "b"], "classes": ["no", "yes"], "class_type": "<U3",
-    "scores": [[1, 0.5]], "n_iter": 4, "converged": true}"""
-
-
-def test_format_1_loads_for_ever():
-    model, X = Classifier.from_dict(json.loads(FORMAT_1)), [[1, 0], [3, 2], [-99, 0], [-99, 9]]
-    close(model.decision_function(X), [0**2 - 1, 2**2 - 1, 2**2 - 1, 1.4**2 - 1])
-    assert list(model.predict(X[:2])) == ["no", "yes"] and model.class_weight == {"no": 2}
-    assert list(model.feature_names_in_) == ["a", "b"] and "favour yes over no" in model.summary()
-    close(model.feature_importances_, [0.8**2, 0.6**2])
-    again = Classifier.from_dict(json.loads(json.dumps(model.to_dict())))
-    assert_array_equal(again.decision_function(X), model.decision_function(X))
-
-
-FORMAT_2 = FORMAT_1.replace('"format": 1', '"format": 2').replace(
-    '"n_iter"',
-    """"importances": [0.3, 0.7], "cancelling": 0.6, "error": [0.25], "narrow": 2, "limited": true,
-    "n_iter\"""",
-)
-
-
-def test_format_2_loads_for_ever():
-    model = Classifier.from_dict(json.loads(FORMAT_2))
-    close([*model.decision_function([[3, 2]]), *model.feature_importances_], [2**2 - 1, 0.3, 0.7])
-    assert all(fact in model.summary() for fact in ("60%", "loss: 0.25", "view: 2", "its limit"))
-    assert "additive" not in model.summary()
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ('"format": 1', '"format": 4', "format 4.*newer"),
-        ('"format": 1', '"format": 2', "'cancelling' is missing"),
-        ('"classifier"', '"regressor"', "holds a regressor"),
-        ('"scale"', '"size"', "'scale' is missing"),
-        ("[2, 1]", "[0, 1]", "scale is not positive"),
-        ("[0.8, 0.6]", "[0.8]", "direction is mis-sized"),
-        ("[-2, 0, 3]", "[0, -2, 3]", "knots do not increase"),
-        ("[4, 0, 9]", "[4, NaN, 9]", "values has nan"),
-        ('["no", "yes"]', '["no"]', "classes is wrong"),
-        ('"shares": [1]', '"shares": [1, 0]', "terms does not match"),
-        (FORMAT_1, "[]", "Cannot load"),
-    ],
-)
-def test_damaged_models_are_refused(old, new, message):
-    with pytest.raises(ValueError, match=message):
-        Classifier.from_dict(json.loads(FORMAT_1.replace(old, new)))
+def test_the_table_of_rules_is_current():
+    table = dict(re.findall(r"\\const\{(\w+)\}\{(.*?)\}", read("FORMULAS.tex")))
+    for name, text in table.items():
+        value = next(vars(module)[name] for module in MODULES if name in vars(module))
+        assert value == eval(text), name
+    named = re.findall(r"\\tested\{([a-z\\_]+)\}", read("FORMULAS.tex"))
+    assert named
+    assert all("test_" + name.replace("\\", "") in globals() for name in named)
 
 
 def test_the_modules_work_inside_a_package_with_numpy_alone(tmp_path):
@@ -2702,15 +2829,15 @@ def test_the_modules_work_inside_a_package_with_numpy_alone(tmp_path):
         assert f"ppr-ref {pr.__version__}" in module.__doc__
     program = "import sys; from theirs import ppc_ref; ppc_ref.demo(); print(*sys.modules)"
     printed = python("-c", program, folder=tmp_path)
-    assert "held-out accuracy" in printed and not re.search(
-        "sklearn|scipy|pandas|matplotlib", printed
-    )
+    assert "held-out accuracy" in printed
+    assert not re.search("sklearn|scipy|pandas|matplotlib", printed)
 
 
 def test_the_demo_finds_its_directions():
     printed = python("-m", "ppr_ref")
     rows = re.findall(r"^true (.*) found (.*)$", printed, re.MULTILINE)
-    assert len(rows) == 2 and "held-out" in printed
+    assert len(rows) == 2
+    assert "held-out" in printed
     for true, found in rows:
         close(numbers(found), numbers(true), 0.03)
 
@@ -2720,13 +2847,15 @@ def test_the_readme_runs(tmp_path, monkeypatch):
     pytest.importorskip("pandas")
     pytest.importorskip("matplotlib").use("Agg")
     monkeypatch.chdir(tmp_path)
-    blocks, names = re.findall(r"```python\n(.*?)```", read("README.md"), re.DOTALL), {}
+    blocks = re.findall(r"```python\n(.*?)```", read("README.md"), re.DOTALL)
+    names = {}
     for block in blocks:
         exec(block, names)
-    assert len(blocks) >= 3 and names["model"].converged_
+    assert len(blocks) >= 3
+    assert names["model"].converged_
 
 
-# Test vectors for ports
+# The project: test vectors for ports
 
 
 def wave(rows, columns=None):
@@ -2744,7 +2873,9 @@ def vector_data(case, n=60):
 
 def equation_vectors():
     """Yield (note, inputs, outputs)."""
-    X, w, at = wave(20, 2), 1.0 + np.arange(20) % 3, np.array([-0.5, 0, 1.25, 4, 4.5])
+    X = wave(20, 2)
+    w = 1.0 + np.arange(20) % 3
+    at = np.array([-0.5, 0, 1.25, 4, 4.5])
     for table in (X.round(), np.vstack([X[1:], [1e3, 0]])):
         y = 1.0 * (table.sum(axis=1) > 0)
         rows, copies, units, _, _ = da.prepare(table, y[:, None], w)
@@ -2778,7 +2909,8 @@ def smoother_vectors():
     for mode, (span, n) in itertools.product(sm.MODES, [(0.3, 40), ("auto", 40), ("auto", 300)]):
         z = 3 * wave(n)
         inputs = dict(z=z, y=(np.sin(z) + 0.3 * wave(2 * n)[n:]).round(4), mode=mode, span=span)
-        curve, at = sm.smooth(**inputs), np.linspace(-4, 4, 9)
+        curve = sm.smooth(**inputs)
+        at = np.linspace(-4, 4, 9)
         yield "smooth", dict(inputs, at=at), dict(g=curve(at), slope=curve.slope(at), df=curve.df)
 
 
@@ -2843,9 +2975,11 @@ def fit_problems():
 
 def fit_vectors():
     for covers, kind, params, X, y in fit_problems():
-        w, new = 1 + np.arange(len(X)) % 3, 1.5 * X[:5]
+        w = 1 + np.arange(len(X)) % 3
+        new = 1.5 * X[:5]
         model = kind(**params).fit(X, y, w)
-        saved, predict = model.to_dict(), getattr(model, "predict_proba", model.predict)
+        saved = model.to_dict()
+        predict = getattr(model, "predict_proba", model.predict)
         names = "scores", "n_iter", "intercept", "shares", "importances", "error"
         outputs = {name: saved[name] for name in names} | dict(directions=model.proj_dirs_)
         outputs |= dict(predictions=predict(new), standard_errors=model.standard_error(new))
