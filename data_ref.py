@@ -271,15 +271,7 @@ def recounted(
 
 # Errors and warnings
 
-MODULES = (
-    "data_ref",
-    "interface_ref",
-    "joint_ref",
-    "smooth_ref",
-    "linear_ref",
-    "ppr_ref",
-    "ppc_ref",
-)
+MODULES = ("ppr_ref", "ppc_ref", "smooth_ref", "joint_ref", "linear_ref", "model_ref", "data_ref")
 
 
 def require(condition: object, message: str) -> None:
@@ -402,6 +394,14 @@ def as_targets(y: ArrayLike, n: int, ndim: tuple[int, ...] = (1, 2)) -> Array:
     return y
 
 
+def as_outputs(y: ArrayLike, shape: tuple[int, ...]) -> Array:
+    """Convert y to the shape (n, q) of a model's outputs."""
+    n, q = shape
+    Y = as_targets(y, n).reshape(n, -1)
+    require(Y.shape[1] == q, f"y has {Y.shape[1]} outputs, but the model has {q}.")
+    return Y
+
+
 def as_weights(name: str, weights: ArrayLike | None, n: int) -> Array:
     """Convert to n non-negative weights; None means all 1."""
     if weights is None:
@@ -441,6 +441,11 @@ def feature_names(X: object) -> Labels | None:
     plain = all(isinstance(label, (str, Real)) for label in labels)
     if plain and labels != list(range(len(labels))):
         return np.array(labels, object)
+    return None
+
+
+def output_names(y: object) -> Labels | None:
+    """Get the column labels of y, if they are text."""
     return None
 
 
@@ -494,6 +499,22 @@ def as_labels(y: ArrayLike, n: int) -> Labels:
     return labels
 
 
+def label_kind(labels: Labels) -> str:
+    """Name the kind of checked labels. Labels of different kinds are never equal."""
+    if isinstance(labels[0], str):
+        return "text"
+    return "bytes" if isinstance(labels[0], bytes) else "not text"
+
+
+def as_labels_like(y: ArrayLike, n: int, classes: Labels) -> Labels:
+    """Check for n labels that can be compared with a model's classes."""
+    labels = as_labels(y, n)
+    given = label_kind(labels)
+    known = label_kind(classes)
+    require(given == known, f"The labels in y are {given}, but the classes are {known}.")
+    return labels
+
+
 def encode(labels: Labels) -> tuple[Labels, Index]:
     """List the classes in order, and number each row's class."""
     classes, codes = np.unique(labels, return_inverse=True)
@@ -502,3 +523,23 @@ def encode(labels: Labels) -> tuple[Labels, Index]:
     require(q > 1, "y has only 1 class to fit; at least 2 are needed.")
     require(q <= most, f"y has {q} classes; the limit for {len(labels)} rows is {most}.")
     return classes, codes
+
+
+def class_factors(class_weight: object, classes: Labels, codes: Index, w: Array) -> Array:
+    """Check class_weight, and list the factor that it gives each class."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, w / w.max())
+        equal_part = totals.sum() / np.count_nonzero(totals)
+        return equal_part / np.where(totals > 0, totals, np.inf)  # eq:balanced
+    if not isinstance(class_weight, dict):
+        raise ValueError(f"class_weight must be a dict, 'balanced' or None: {class_weight!r}.")
+
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    complete = all(label in class_weight for label in labels)  # then a fold may lack a class
+    require(complete or not unknown, f"class_weight names {unknown}, but y has {labels}.")
+    for label, factor in class_weight.items():
+        check_amount(f"class_weight[{label!r}]", factor)
+    return np.array([class_weight.get(label, 1) for label in labels], float)

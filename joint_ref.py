@@ -11,7 +11,7 @@ After it come the loss, the steps at one size, starts, sizes, large tables and s
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
@@ -58,6 +58,7 @@ TAIL_ROWS = 50.0  # and one more for so many rows, so that the mean's bias vanis
 TIGHTER = 0.9  # a bound that would fall by less stays
 EXACT = 1e-3  # of y's variance: a residual this small is no outlier, and no reason for a term
 LEAST_PENALTY = 0.05  # per unit of noise, on a curve's steepness: keeps terms from cancelling
+LEAST_CURVATURE = 0.02  # of a row in local scoring, so that sure rows keep a curve in place
 
 
 class Loss(Protocol):
@@ -101,6 +102,13 @@ def scalar_gram(D: Array, spans: list[slice], V: Array, w: Array) -> Array:
     weighted = D * np.sqrt(w)
     loadings = V.repeat([span.stop - span.start for span in spans], axis=0)  # (d, q)
     return (weighted @ weighted.T) * np.dot(loadings, loadings.T)  # eq:gram
+
+
+def working(loss: Loss, Y: Array, F: Array) -> tuple[Array, Array]:
+    """Find the residuals and weights of the least squares that stands in for a loss near F."""
+    R, h = loss.expand(Y, F)
+    weights = np.maximum(loss.hessian_diagonal(h).sum(axis=1), LEAST_CURVATURE)
+    return R / weights[:, None], weights  # eq:working
 
 
 class SquaredLoss(NamedTuple):
@@ -1438,19 +1446,6 @@ def plain(terms: list[JointTerm]) -> list[sm.Term]:
     return [sm.Term(term.plan.direction, term.curve, term.plan.loading) for term in terms]
 
 
-class Rival(NamedTuple):
-    """How another fit that the data would allow differs from the one that was kept."""
-
-    intercept: Array  # (q,)
-    terms: list[sm.Term]  # its own, and the kept one's with their loadings negated
-
-
-def rival_of(kept: list[sm.Term], other: list[sm.Term], shift: Array) -> Rival:
-    """Write down the difference of two sets of terms, whose intercepts differ by the shift."""
-    negated = [term._replace(loading=-term.loading) for term in kept]
-    return Rival(intercept=shift, terms=other + negated)
-
-
 class Posterior(NamedTuple):
     """The uncertainty of a joint fit. It holds no row of the data."""
 
@@ -1459,7 +1454,7 @@ class Posterior(NamedTuple):
     inverse: Array  # (d, d)
     deviations: Array  # (K,) of the noise that each term sees
     loading_covariances: Array  # (q, K + 1, K + 1); zero if the curves' constants do that job
-    rivals: list[Rival]
+    rivals: list[sm.Sum]  # how other fits that the data would allow differ from this one
 
     def seen(self, Z: Array) -> Array:
         """Look at standardised features through the view."""
@@ -1555,6 +1550,19 @@ class JointFit(NamedTuple):
     left_out: Array  # (n, q) likewise
     posterior: Posterior
     course: Course
+
+    def with_terms(self, terms: list[sm.Term]) -> JointFit:
+        """Put other terms in the place of the fit's own, which become a rival."""
+        negated = [term._replace(loading=-term.loading) for term in self.terms]
+        rival = sm.Sum(intercept=np.zeros_like(self.intercept), terms=terms + negated)
+        return self._replace(terms=terms, posterior=self.posterior._replace(rivals=[rival]))
+
+    def expected(self, losses: Callable[[Array, Array], Array]) -> Array:
+        """Estimate the mean of some losses of Y and F on new rows."""
+        gaps = [sm.output(*rival, self.rows.X) for rival in self.posterior.rivals]
+        outputs: list[Array] = [self.left_out + sign * gap for gap in gaps for sign in (1, -1)]
+        means = [self.rows.mean(losses(self.rows.Y, F)) for F in outputs or [self.left_out]]
+        return np.mean(means, axis=0)
 
 
 def outcome(search: Search, table: da.Rows) -> JointFit:

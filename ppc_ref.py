@@ -2,42 +2,36 @@
 
 Read ``LogLoss`` first: with it in the place of squared error, the regressor's fit does the rest.
 
-Part of ppr-ref 3.0.0. Needs NumPy and the other modules. A comment ``eq:<name>`` cites the
-equation of that name in FORMULAS.tex. Sizes are named as in ppr_ref.py, with q classes.
+Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
+
+Sizes: n rows, p features, q classes, K terms. F holds each row's score for each class, (n, q).
 """
 
 # mypy: disable-error-code="import-not-found, import-untyped, no-redef"
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 if __package__:
     from . import data_ref as da
-    from . import interface_ref as ui
     from . import joint_ref as jf
     from . import linear_ref as lin
+    from . import model_ref as mo
     from . import ppr_ref as pr
     from . import smooth_ref as sm
 else:
     import data_ref as da
-    import interface_ref as ui
     import joint_ref as jf
     import linear_ref as lin
+    import model_ref as mo
     import ppr_ref as pr
     import smooth_ref as sm
 
 Array = da.Array
-Index = da.Index
-
-logistic_ascent = lin.logistic_ascent
-logistic_fit = lin.logistic_fit
-perceptron = lin.perceptron
-
-__all__ = ["ProjectionPursuitClassifier", "logistic_ascent", "logistic_fit", "perceptron"]
 
 LABEL_SHARE = 0.03  # of a row's own label in its Hessian: a sure, wrong row has a bounded residual
 ABSENT_SCORE = -40.0  # of a class with no weight: a probability below the rounding of 1
@@ -130,14 +124,16 @@ def calibrated(fit: jf.JointFit) -> jf.JointFit:
     )
 
 
-def balanced(codes: Index, w: Array) -> Array:
-    """Give the classes that have weight equal parts of the total."""
-    totals = np.bincount(codes, w / w.max())
-    factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
-    return w * factors[codes]  # eq:balanced
+def readout_of(present: da.Mask) -> mo.Readout:
+    """Map the scores of the classes that have weight to those of all, or to log-odds for two."""
+    matrix = np.eye(len(present))[present]
+    offset = np.where(present, 0, ABSENT_SCORE)
+    if len(present) == 2:
+        return mo.Readout(matrix=np.diff(matrix), offset=np.diff(offset))  # eq:vote
+    return mo.Readout(matrix=matrix, offset=offset)
 
 
-class ProjectionPursuitClassifier(ui.Classifier):
+class ProjectionPursuitClassifier(mo.Classifier):
     """Projection pursuit classification: smooth curves along learned directions vote in log-odds.
 
     Parameters
@@ -157,48 +153,39 @@ class ProjectionPursuitClassifier(ui.Classifier):
         the regressor.
     """
 
-    _restore = staticmethod(pr.restore_model)
-
-    def fit(self, X: ArrayLike, y: Any, sample_weight: Any = None) -> ProjectionPursuitClassifier:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> ProjectionPursuitClassifier:
         """Fit to X (n, p) and labels y (n,). A weight of 2 equals the row given twice."""
-        X, codes, w, names, classes = self._checked(X, y, sample_weight)
-        w = balanced(codes, w) if self.class_weight == "balanced" else w
-        present = np.bincount(codes[w > 0], minlength=len(classes)) > 0
-        fitted = np.flatnonzero(present)
-        table = da.prepare(
-            X,
-            1.0 * (codes == fitted[:, None]).T,
-            w,
-            standardise_y=len(fitted) == 1,
-            apart=self.smooth_mode in sm.BASIS_MODES,
-        )
-        loss = LogLoss(self.penalty) if len(fitted) > 1 else jf.SquaredLoss()
-        readout, absent = np.eye(len(classes))[present], ABSENT_SCORE * ~present
-        if len(classes) == 2:
-            readout, absent = np.diff(readout), np.diff(absent)  # eq:vote
-        fit = pr.fitted(table, loss, pr.Options(*self._options()))
-        if fit.terms and len(fitted) > 1:
+        options = self._options()
+        da.check_amount("penalty", self.penalty)
+        X, Y, w, layout = self._inputs(X, y, sample_weight)
+        present = (w > 0) @ Y > 0
+        Y = Y[:, present]
+        lone = Y.shape[1] == 1  # then its score is a constant, which squared error finds
+        loss = jf.SquaredLoss() if lone else LogLoss(floor=self.penalty)
+
+        table = da.prepare(X, Y, w, standardise_y=lone, apart=options.mode in sm.BASIS_MODES)
+        fit = pr.pursue(table, loss, options, self.smooth_span)
+        if fit.terms and not lone:
             fit = calibrated(fit)
-        model = pr.joint_model(fit, table.units, readout)
-        losses = [fit.rows.mean(loss.deviances(fit.rows.Y, F)) / 2 for F in pr.held_out(fit)]
-        error = np.array([np.mean(losses)])
-        facts = {"error": error, "flat": len(classes) == 2, "names": names, "classes": classes}
-        return self._install(model._replace(intercept=model.intercept + absent, **facts))
+        log_loss = fit.expected(loss.deviances) / 2
+        self._keep(fit, table.units, readout_of(present), layout, error=np.array([log_loss]))
+        return self
 
-    def predict_log_proba(self, X: ArrayLike) -> Array:
-        """Find the log probability of each class, shape (n, q)."""
-        F = self.decision_function(X)
-        return lin.log_softmax(lin.both_classes(F) if F.ndim == 1 else F.T).T
-
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """Find the probability of each class, shape (n, q)."""
-        return np.exp(self.predict_log_proba(X))
-
-    def _working_residuals(self, Y: Array, F: Array) -> Array:
-        """Find local scoring's residuals for class indicators Y, in the shape of the output F."""
+    def _residuals(self, y: ArrayLike, F: Array) -> mo.Residuals:
+        Y = self._indicators(y, len(F))
         two = Y.shape[1] == 2
-        R = pr.working(LogLoss(0), Y, lin.both_classes(F[:, 0]).T if two else F)[0]
-        return np.diff(R) if two else R
+        scores = lin.both_classes(F[:, 0]).T if two else F
+        R, _ = jf.working(LogLoss(floor=0), Y, scores)
+        return mo.Residuals(values=np.diff(R) if two else R, scale="log-odds", against_output=False)
+
+
+# The linear classifiers, which users import from here
+
+logistic_ascent = lin.logistic_ascent
+logistic_fit = lin.logistic_fit
+perceptron = lin.perceptron
 
 
 def demo() -> None:
@@ -211,9 +198,8 @@ def demo() -> None:
     print("log-odds of 'inside' = 4 - 6 |0.8 x0 + 0.6 x1| + 2 x2, fitted on 1,000 rows\n")
     print(model.summary(), end="\n\n")
     best = np.mean((log_odds > 0)[1000:] == (y[1000:] == "inside"))
-    print(
-        f"held-out accuracy {model.score(X[1000:], y[1000:]):.3f}; the true rule gives {best:.3f}"
-    )
+    accuracy = model.score(X[1000:], y[1000:])
+    print(f"held-out accuracy {accuracy:.3f}; the true rule gives {best:.3f}")
 
 
 if __name__ == "__main__":

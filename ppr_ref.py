@@ -1,12 +1,10 @@
 """Projection pursuit regression: y is a sum of smooth curves along learned directions.
 
-Read ``friedman_stuetzle`` first: it is the classical loop. Then read joint_ref.py,
-which has the joint fit that the regressor runs.
+First comes Friedman and Stuetzle's loop. Then comes the regressor, which runs joint_ref.py's fit.
 
-Part of ppr-ref 3.0.0. Needs NumPy and the other modules but ppc_ref.py. A comment
-``eq:<name>`` cites the equation of that name in FORMULAS.tex.
+Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
 
-Sizes: n rows, p features, q outputs, K terms, d unknowns. Rows are the first axis of every table.
+Sizes: n rows, p features, q outputs, K terms. R holds residuals (n, q), and w the rows' weights.
 """
 
 # mypy: disable-error-code="import-not-found, import-untyped, no-redef"
@@ -16,102 +14,29 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 if __package__:
     from . import data_ref as da
-    from . import interface_ref as ui
     from . import joint_ref as jf
     from . import linear_ref as lin
+    from . import model_ref as mo
     from . import smooth_ref as sm
 else:
     import data_ref as da
-    import interface_ref as ui
     import joint_ref as jf
     import linear_ref as lin
+    import model_ref as mo
     import smooth_ref as sm
 
-Array = da.Array
-Index = da.Index
-Data = da.Rows
-Curve = sm.Curve
-Term = sm.Term
-output = sm.output
-
-check_gradient = lin.check_gradient
-linear_fit = lin.linear_fit
-numeric_gradient = lin.numeric_gradient
-polynomial_features = lin.polynomial_features
-principal_directions = lin.principal_directions
-
-__all__ = [
-    "ProjectionPursuitRegressor",
-    "check_gradient",
-    "friedman_stuetzle",
-    "linear_fit",
-    "numeric_gradient",
-    "polynomial_features",
-    "principal_directions",
-]
 __version__ = "3.0.0"
 
-
-# The model
-
-
-class Model(NamedTuple):
-    """All that a fit learns, in the user's units. FORMULAS.tex lists what is saved of it."""
-
-    low: Array  # (p,) the fences
-    high: Array
-    centre: Array  # (p,) the standardisation
-    scale: Array
-    intercept: Array  # (q,)
-    terms: list[Term]
-    shares: Array  # (K,) of the terms' summed variances
-    importances: Array  # (p,)
-    cancelling: float | None  # the share of those variances that is lost in the terms' sum
-    n_iter: int = 0
-    converged: bool = True
-    scores: Any = None  # of each number of terms tried
-    error: Any = None  # by leave-one-out: each output's root mean square, or the log loss
-    narrow: int | None = None  # the size of a narrow view
-    limited: bool = False  # whether a limit ended the search
-    posterior: Any = None  # what standard errors need; not saved
-    order: Any = None  # of the terms, among the posterior's
-    readout: Any = None  # from the posterior's outputs
-    additive: bool = False
-    flat: bool = False  # whether there is one output, with no axis of its own
-    names: Any = None  # of the features
-    classes: Any = None
-
-    @property
-    def directions(self) -> Array:
-        """Stack the terms' directions, shape (K, p)."""
-        return np.reshape([term.direction for term in self.terms], (-1, len(self.centre)))
-
-    def standardised(self, X: Array) -> Array:
-        """Clip and standardise checked features (n, p)."""
-        Z = np.clip(X, self.low, self.high)
-        Z -= self.centre
-        Z /= self.scale  # eq:predict
-        return Z
-
-    def output(self, Z: Array) -> Array:
-        """Evaluate on standardised features (n, p), giving shape (n, q)."""
-        return output(self.intercept, self.terms, Z)
-
-    def predict(self, X: ArrayLike) -> Array:
-        """Evaluate the first output on a table like the one that was fitted."""
-        X = da.as_new_features(X, self.names, len(self.centre), "the fit")
-        return self.output(self.standardised(X))[:, 0]
-
-    def __repr__(self) -> str:
-        """Describe each term in a line."""
-        return "\n".join([*ui.describe_terms(self, None), ui.describe_outcome(self)])
+Array = da.Array
+Term = sm.Term
+Smoother = Callable[[Array, Array, Array], sm.Curve]  # from z, y and weights
 
 
 # The classical loop
@@ -120,8 +45,92 @@ LEAST_MERIT = 0.05  # of the unexplained variance: what a new term must explain,
 CHANCE_MERIT = 3.0  # per degree of freedom and observation: more than a search gains on noise
 NEGLIGIBLE = 0.01  # of y's variance: about what a smoother leaves of an exact curve
 
-Smoother = Callable[[Array, Array, Array], Curve]  # from z, y and weights
-Improver = Callable[[Data, Array, Term, Smoother], Term]
+
+class Loop(NamedTuple):
+    """What stays the same throughout the loop."""
+
+    rows: da.Rows  # standardised
+    smoother: Smoother
+    max_iter: int
+    tol: float
+
+
+class Backfit(NamedTuple):
+    """Terms, what they leave of the outputs, and how their last backfitting went."""
+
+    terms: list[Term]
+    residuals: Array  # (n, q)
+    n_iter: int
+    converged: bool
+
+
+def classical_loop(loop: Loop, size: int | str) -> Backfit:
+    """Add terms one at a time, until there are enough or a new one explains too little."""
+    rows = loop.rows
+    fit = Backfit(terms=[], residuals=rows.Y - rows.mean(rows.Y), n_iter=0, converged=True)
+    while len(fit.terms) != size:
+        R = fit.residuals
+        a = jf.first_guess(rows.X, R, rows.w, [term.direction for term in fit.terms])
+        new = Term(a, loop.smoother(rows.X @ a, R[:, 0], rows.w), np.ones(1))
+        more = backfit(loop, [*fit.terms, new], R - new(rows.X), improve_term)
+        merit = math.log(unexplained(rows, R) / unexplained(rows, more.residuals))  # eq:merit
+        df = rows.X.shape[1] + more.terms[-1].curve.df
+        chance = CHANCE_MERIT * df / max(rows.size - df, 1)
+        if size == "auto" and merit < LEAST_MERIT + chance:
+            break
+        fit = more
+    return fit
+
+
+def backfit(
+    loop: Loop, terms: list[Term], R: Array, refit: Callable[[Loop, Array, Term], Term]
+) -> Backfit:
+    """Refit each term, last first, to what the others leave, until a sweep gains less than tol."""
+    rows = loop.rows
+    terms = list(terms)
+    before = math.inf
+    for sweep in range(1, loop.max_iter + 1):
+        for k in reversed(range(len(terms))):
+            R = R + terms[k](rows.X)  # eq:partial-residual
+            terms[k] = refit(loop, R, terms[k])
+            R = R - terms[k](rows.X)
+        after = unexplained(rows, R)
+        if before / after - 1 <= loop.tol + 1 / (2 * rows.size):  # eq:sweep-gain
+            return Backfit(terms=terms, residuals=R, n_iter=sweep, converged=True)
+        before = after
+    return Backfit(terms=terms, residuals=R, n_iter=loop.max_iter, converged=False)
+
+
+def smooth_term(loop: Loop, R: Array, term: Term) -> Term:
+    """Smooth partial residuals along a term's direction."""
+    z = loop.rows.X @ term.direction
+    return term._replace(curve=loop.smoother(z, R @ term.loading, loop.rows.w))  # eq:smooth-step
+
+
+def improve_term(loop: Loop, R: Array, term: Term) -> Term:
+    """Smooth partial residuals along a term's direction, then turn the direction if that helps."""
+    X = loop.rows.X
+    w = loop.rows.w
+    term = smooth_term(loop, R, term)
+    u = R @ term.loading
+    z = X @ term.direction
+    r = u - term.curve(z)
+    jacobian = term.curve.slope(z)[:, None] * X
+    root = np.sqrt(w)[:, None]
+    step = lin.least_squares(root * jacobian, root * r[:, None])[:, 0]  # eq:direction-step
+
+    to_beat = (1 - da.TIE_GAP) * (w @ r**2) - da.ROUNDING * loop.rows.size
+    for step_size in lin.STEP_SIZES:
+        a = lin.unit(term.direction + step_size * step) * np.linalg.norm(term.direction)
+        trial = smooth_term(loop, R, term._replace(direction=a))
+        if w @ (u - trial.curve(X @ a)) ** 2 < to_beat:
+            return trial
+    return term
+
+
+def unexplained(rows: da.Rows, R: Array) -> float:
+    """Find the variance of residuals, counting a negligible one as there anyway."""
+    return float(rows.mean(da.squared_lengths(R))) + NEGLIGIBLE
 
 
 def friedman_stuetzle(
@@ -134,7 +143,7 @@ def friedman_stuetzle(
     weights: ArrayLike | None = None,
     max_iter: int = 100,
     tol: float = 1e-3,
-) -> Model:
+) -> mo.Pursuit:
     """Fit projection pursuit regression by the classical loop.
 
     Parameters
@@ -151,227 +160,40 @@ def friedman_stuetzle(
 
     Returns
     -------
-    Model
+    Pursuit
         With ``predict(X)``, ``terms``, and unit ``directions`` in the features' own units.
     """
-    ui.check_pursuit(n_components, mode, span, max_iter, tol)
-    X, y, w, names, _ = ui.checked_table(X, y, weights, "weights", (1,))
-    jf.check_size(None if isinstance(n_components, str) else n_components, X.shape[1])
-    table = da.prepare(X, y[:, None], w, apart=False)
-    loop = partial(classical_loop, options=Options(n_components, mode, span, max_iter, tol))
-    data, (terms, _, n_iter, converged) = da.recounted(table, loop, lambda fit: fit.residuals)
-    if not converged:
+    da.check_count("n_components", n_components, "auto")
+    sm.check_smoother(mode, span)
+    da.check_count("max_iter", max_iter)
+    da.check_amount("tol", tol)
+    X, Y, w, layout = mo.numeric_inputs(X, y, weights, "weights")
+    da.require(layout.flat, "y needs 1 axis.")
+    jf.check_size(None if n_components == "auto" else int(n_components), X.shape[1])
+    table = da.prepare(X, Y, w, apart=False)
+
+    def run(rows: da.Rows) -> Backfit:
+        smoother = partial(sm.fit_curve, size=rows.size, mode=mode, span=span)
+        loop = Loop(rows=rows, smoother=smoother, max_iter=max_iter, tol=tol)
+        return classical_loop(loop, n_components)
+
+    rows, fit = da.recounted(table, run, residuals=lambda fit: fit.residuals)
+    if not fit.converged:
         da.warn_unconverged(f"friedman_stuetzle did not converge in max_iter={max_iter} sweeps.")
-    model = in_own_units(as_model(data, table.units, np.zeros(1), terms, np.diag(table.y_scale)))
-    facts = {"n_iter": n_iter, "converged": converged, "flat": True, "names": names}
-    return model._replace(intercept=model.intercept + table.y_centre, **facts)
-
-
-class Backfit(NamedTuple):
-    """Terms, what they leave of the outputs, and how their last backfitting went."""
-
-    terms: list[Term]
-    residuals: Array  # (n, q)
-    n_iter: int
-    converged: bool
-
-
-def classical_loop(data: Data, options: Options) -> Backfit:
-    """Add terms one at a time, until there are enough or a new one explains too little."""
-    smoother = partial(sm.fit_curve, size=data.size, mode=options.mode, span=options.span)
-    p = data.X.shape[1]
-    fit = Backfit([], data.Y, 0, True)
-    while len(fit.terms) != options.n_components:
-        R = fit.residuals
-        a = jf.first_guess(data.X, R, data.w, [term.direction for term in fit.terms])  # find
-        new = Term(a, smoother(data.X @ a, R[:, 0], data.w), np.ones(1))  # smooth
-        left = R - new(data.X)  # subtract
-        more = backfit(data, [*fit.terms, new], left, improve_term, smoother, options)
-        merit = math.log(unexplained(data, R) / unexplained(data, more.residuals))  # eq:merit
-        df = p + more.terms[-1].curve.df
-        chance = CHANCE_MERIT * df / max(data.size - df, 1)
-        if options.n_components == "auto" and merit < LEAST_MERIT + chance:  # stop
-            break
-        fit = more
-    return fit
-
-
-def unexplained(data: Data, R: Array) -> float:
-    """Find the variance of residuals (n, q), counting a negligible one as there anyway."""
-    return float(data.w @ da.squared_lengths(R) / data.size + NEGLIGIBLE)
-
-
-def backfit(
-    data: Data, terms: list[Term], R: Array, improve: Improver, smoother: Smoother, options: Options
-) -> Backfit:
-    """Refit each term, last first, to what the others leave, until a sweep gains less than tol."""
-    terms, before = list(terms), np.inf
-    for sweep in range(1, options.max_iter + 1):
-        for k in reversed(range(len(terms))):
-            R = R + terms[k](data.X)  # eq:partial-residual
-            terms[k] = improve(data, R @ terms[k].loading, terms[k], smoother)
-            R = R - terms[k](data.X)
-        after = unexplained(data, R)
-        if before / after - 1 <= options.tol + 1 / (2 * data.size):  # eq:sweep-gain
-            return Backfit(terms, R, sweep, True)
-        before = after
-    return Backfit(terms, R, options.max_iter, False)
-
-
-def smooth_term(data: Data, r: Array, term: Term, smoother: Smoother) -> Term:
-    """Smooth a partial residual along a term's direction."""
-    return term._replace(curve=smoother(data.X @ term.direction, r, data.w))  # eq:smooth-step
-
-
-def improve_term(data: Data, r: Array, term: Term, smoother: Smoother) -> Term:
-    """Smooth a partial residual along a term's direction, then turn the direction if that helps."""
-    term = smooth_term(data, r, term, smoother)
-    z, root = data.X @ term.direction, np.sqrt(data.w)[:, None]
-    left, jacobian = r - term.curve(z), term.curve.slope(z)[:, None] * data.X
-    step = lin.least_squares(root * jacobian, root * left[:, None])[:, 0]  # eq:direction-step
-    to_beat = (1 - da.TIE_GAP) * (data.w @ left**2) - da.ROUNDING * data.size
-    for t in lin.STEP_SIZES:
-        a = lin.unit(term.direction + t * step) * np.linalg.norm(term.direction)
-        trial = smooth_term(data, r, term._replace(direction=a), smoother)
-        if data.w @ (r - trial.curve(data.X @ a)) ** 2 < to_beat:
-            return trial
-    return term
-
-
-class Options(NamedTuple):
-    """What the user chose."""
-
-    n_components: Any
-    mode: str
-    span: float | str
-    max_iter: int
-    tol: float
-    verbose: bool = False
-
-
-# From a fit to a model
-
-LEAST_CURVATURE = 0.02  # of a row in local scoring, so that sure rows keep a curve in place
-PAIR_RATE = 20  # pairs of rows per root of their number, for importances: cheap beside the fit
-GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread more evenly than any others
-
-
-def working(loss: jf.Loss, Y: Array, F: Array) -> tuple[Array, Array]:
-    """Find the residuals and weights of the least squares that stands in for a loss near F."""
-    R, h = loss.expand(Y, F)
-    weights = np.maximum(loss.hessian_diagonal(h).sum(axis=1), LEAST_CURVATURE)
-    return R / weights[:, None], weights  # eq:working
-
-
-def resmoothed(fit: jf.JointFit, options: Options) -> jf.JointFit:
-    """Backfit the curves with the user's smoother, and shrink each as the joint fit did."""
-    R, weights = working(fit.loss, fit.rows.Y, fit.output)
-    data, terms = fit.rows._replace(w=fit.rows.w * weights), fit.terms
-    smoother = partial(sm.fit_curve, size=data.size, mode=options.mode, span=options.span)
-    new, _, sweeps, converged = backfit(data, terms, R, smooth_term, smoother, options)
-    w = data.w / data.w.sum()
-    for k, ((a, curve, v), old) in enumerate(zip(new, terms, strict=True)):
-        g, target = curve(data.X @ a), old.curve(data.X @ a)
-        slope = w @ ((g - w @ g) * target) / (w @ (g - w @ g) ** 2 + da.JITTER)
-        kept = min(max(slope, 0), 1)  # eq:shrink
-        new[k] = Term(a, curve.rescaled(offset=w @ (target - kept * g), gain=kept), v)
-    rival = jf.rival_of(terms, new, np.zeros_like(fit.intercept))
-    return fit._replace(
-        terms=new,
-        posterior=fit.posterior._replace(rivals=[rival]),
-        course=fit.course._replace(n_iter=sweeps, converged=converged and fit.course.converged),
+    whole = sm.Sum(intercept=rows.mean(rows.Y), terms=fit.terms)
+    predictor, report, _ = mo.standard_form(rows, whole, table.units, mo.readout_of(table), layout)
+    return mo.Pursuit(
+        predictor=mo.in_own_units(predictor),
+        report=report,
+        n_iter=fit.n_iter,
+        converged=fit.converged,
     )
 
 
-def importances(data: Data, terms: list[Term]) -> Array:
-    """Measure how much the output changes when each feature takes another row's value."""
-    count = int(PAIR_RATE * math.sqrt(len(data.w)))
-    X = data.X[jf.draw(jf.row_order(data), data.w, count)]
-    swaps = X[np.argsort(np.arange(1, count + 1) * GOLDEN % 1)] - X
-    changes = np.zeros((len(terms), *X.shape))
-    for k, (a, curve, _) in enumerate(terms):
-        g = curve((X @ a)[:, None] + np.column_stack([np.zeros(count), a * swaps]))
-        changes[k] = g[:, 1:] - g[:, :1]
-    V = np.reshape([term.loading for term in terms], (-1, data.Y.shape[1]))
-    effects = (np.tensordot(V @ V.T, changes, 1) * changes).sum(axis=(0, 1))  # eq:importance
-    return np.maximum(effects, 0) / (effects.sum() + da.TINY)
+# The regressor
 
 
-def as_model(
-    data: Data, units: da.Units, intercept: Array, terms: list[Term], readout: Array
-) -> Model:
-    """Put terms in standard form, for the user's outputs ``F @ readout``."""
-    w, g, shown = (
-        data.w / data.size,
-        np.reshape([g(data.X @ a) for a, g, _ in terms], (-1, len(data.w))).T,
-        [],
-    )
-    means, V = w @ g, np.reshape([term.loading for term in terms], (-1, len(intercept)))
-    for (a, curve, v), values, mean in zip(terms, g.T, means, strict=True):
-        a = a * (units.low < units.high)
-        a = a if a.any() else np.eye(1, len(a))[0]
-        stretch, gain = np.sign(lin.largest(a)) / np.linalg.norm(a), lin.largest(v @ readout)
-        curve = curve.bounded(values).rescaled(
-            stretch=stretch, offset=-gain * mean, gain=gain
-        )  # eq:standard-form
-        loading = v @ readout / gain if gain else np.ones(readout.shape[1])
-        shown.append(Term(stretch * a, curve, loading))
-    g -= means
-    overlap = (g.T * w @ g) * (V @ V.T)
-    shares = overlap.diagonal() / (overlap.trace() + da.TINY)  # eq:shares
-    cancelling = float((overlap.trace() - overlap.sum()) / (overlap.trace() + da.JITTER))
-    order = np.argsort(-shares, kind="stable")
-    level = (intercept + means @ V) @ readout
-    parts = [shown[k] for k in order], shares[order], importances(data, terms), cancelling
-    return Model(*units, level, *parts, order=order)
-
-
-def in_own_units(model: Model) -> Model:
-    """Rewrite a model's directions for the features as they were given."""
-    terms = []
-    for a, curve, v in model.terms:
-        a = a / model.scale
-        stretch = np.sign(lin.largest(a)) / math.hypot(*a)
-        shift = stretch * a @ model.centre
-        terms.append(Term(stretch * a, curve.rescaled(shift=shift, stretch=stretch), v))
-    return model._replace(terms=terms, centre=0 * model.centre, scale=0 * model.scale + 1)
-
-
-def fitted(table: da.Table, loss: jf.Loss, options: Options) -> jf.JointFit:
-    """Run the joint fit, then any other smoother that the user chose."""
-    size = None if isinstance(options.n_components, str) else int(options.n_components)
-    joint = jf.Options(size, options.mode, options.max_iter, options.tol, options.verbose)
-    _, fit = da.recounted(
-        table,
-        fit=lambda rows: jf.joint_fit(rows, loss, joint),
-        residuals=lambda fit: loss.expand(table.rows.Y, fit.output)[0],
-    )
-    if fit.terms and (options.mode not in sm.BASIS_MODES or not isinstance(options.span, str)):
-        fit = resmoothed(fit, options)
-    if not fit.course.converged:
-        da.warn_unconverged(f"The fit did not converge in max_iter={options.max_iter} iterations.")
-    return fit
-
-
-def held_out(fit: jf.JointFit) -> list[Array]:
-    """List outputs whose mean loss estimates that on new rows."""
-    gaps = [output(*rival, fit.rows.X) for rival in fit.posterior.rivals]
-    return [fit.left_out + sign * gap for gap in gaps for sign in (1, -1)] or [fit.left_out]
-
-
-def joint_model(fit: jf.JointFit, units: da.Units, readout: Array) -> Model:
-    """Make a joint fit a model. A constant gets one flat term."""
-    flat = Term(np.eye(1, len(units.low))[0], sm.flat_curve(0), np.ones(len(fit.intercept)))
-    model = as_model(fit.rows, units, fit.intercept, fit.terms or [flat], readout)
-    return model._replace(posterior=fit.posterior, readout=readout, **fit.course._asdict())
-
-
-def restore_model(terms: list[Any], **fields: Any) -> Model:
-    """Build a model from its saved fields; a term is (direction, a Curve's fields, loading)."""
-    return Model(terms=[Term(a, Curve(*curve), v) for a, curve, v in terms], **fields)
-
-
-class ProjectionPursuitRegressor(ui.Regressor):
+class ProjectionPursuitRegressor(mo.Regressor):
     """Projection pursuit regression: y is a sum of smooth curves along learned directions.
 
     Parameters
@@ -381,7 +203,7 @@ class ProjectionPursuitRegressor(ui.Regressor):
     smooth_span : float in (0, 1] or "auto"
         Larger is smoother; see ``smooth``.
     smooth_mode : {"spline", "rbf", "local_linear", "supersmoother"}
-        The smoother.
+        The last two, and a fixed span, redraw the curves along the directions of the joint fit.
     max_iter : int
         The most iterations for each number of terms.
     tol : float
@@ -400,20 +222,66 @@ class ProjectionPursuitRegressor(ui.Regressor):
         See the README.
     """
 
-    _restore = staticmethod(restore_model)
-
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> ProjectionPursuitRegressor:
         """Fit to X (n, p) and y (n,) or (n, q). A weight of 2 equals the row given twice."""
-        X, y, w, names, _ = self._checked(X, y, sample_weight)
-        table = da.prepare(X, y.reshape(len(y), -1), w, apart=self.smooth_mode in sm.BASIS_MODES)
-        fit = fitted(table, jf.SquaredLoss(), Options(*self._options()))
-        model = joint_model(fit, table.units, np.diag(table.y_scale))
-        squares = np.mean([fit.rows.mean((fit.rows.Y - F) ** 2) for F in held_out(fit)], axis=0)
-        error = table.y_scale * np.sqrt(squares)  # eq:new-row
-        facts = {"error": error, "flat": y.ndim == 1, "names": names}
-        return self._install(model._replace(intercept=model.intercept + table.y_centre, **facts))
+        options = self._options()
+        X, Y, w, layout = mo.numeric_inputs(X, y, sample_weight, "sample_weight")
+        table = da.prepare(X, Y, w, apart=options.mode in sm.BASIS_MODES)
+        fit = pursue(table, jf.SquaredLoss(), options, self.smooth_span)
+        squares = fit.expected(lambda Y, F: (Y - F) ** 2)
+        error = table.y_scale * np.sqrt(squares)
+        self._keep(fit, table.units, mo.readout_of(table), layout, error)
+        return self
+
+
+def pursue(table: da.Table, loss: jf.Loss, options: jf.Options, span: float | str) -> jf.JointFit:
+    """Run the joint fit under a loss, then any other smoother that the user chose."""
+    _, fit = da.recounted(
+        table,
+        fit=lambda rows: jf.joint_fit(rows, loss, options),
+        residuals=lambda fit: loss.expand(table.rows.Y, fit.output)[0],
+    )
+    if fit.terms and (options.mode not in sm.BASIS_MODES or not isinstance(span, str)):
+        fit = resmoothed(fit, options, span)
+    if not fit.course.converged:
+        da.warn_unconverged(f"The fit did not converge in max_iter={options.max_iter} iterations.")
+    return fit
+
+
+def resmoothed(fit: jf.JointFit, options: jf.Options, span: float | str) -> jf.JointFit:
+    """Backfit the curves with the user's smoother, along the directions of the joint fit."""
+    R, weights = jf.working(fit.loss, fit.rows.Y, fit.output)
+    rows = fit.rows._replace(w=fit.rows.w * weights)
+    smoother = partial(sm.fit_curve, size=rows.size, mode=options.mode, span=span)
+    loop = Loop(rows=rows, smoother=smoother, max_iter=options.max_iter, tol=options.tol)
+    redrawn = backfit(loop, fit.terms, R, smooth_term)
+    terms = [shrunk(rows, new, old) for new, old in zip(redrawn.terms, fit.terms, strict=True)]
+    converged = redrawn.converged and fit.course.converged
+    course = fit.course._replace(n_iter=redrawn.n_iter, converged=converged)
+    return fit.with_terms(terms)._replace(course=course)
+
+
+def shrunk(rows: da.Rows, new: Term, old: Term) -> Term:
+    """Shrink a new curve as far as the joint fit had shrunk the old one."""
+    w = rows.w / rows.w.sum()
+    z = rows.X @ new.direction
+    g = new.curve(z)
+    target = old.curve(z)
+    centred = g - w @ g
+    slope = w @ (centred * target) / (w @ centred**2 + da.JITTER)
+    kept = min(max(slope, 0), 1)  # eq:shrink
+    return new._replace(curve=new.curve.rescaled(offset=w @ (target - kept * g), gain=kept))
+
+
+# The linear family, which users import from here
+
+check_gradient = lin.check_gradient
+linear_fit = lin.linear_fit
+numeric_gradient = lin.numeric_gradient
+polynomial_features = lin.polynomial_features
+principal_directions = lin.principal_directions
 
 
 def demo() -> None:

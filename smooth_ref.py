@@ -184,6 +184,13 @@ class Term(NamedTuple):
         return np.outer(self.loading, self.curve(X @ self.direction)).T
 
 
+class Sum(NamedTuple):
+    """An intercept and terms."""
+
+    intercept: Array  # (q,)
+    terms: list[Term]
+
+
 def output(intercept: Array, terms: list[Term], X: Array) -> Array:
     """Add up terms on features (n, p), giving shape (n, q)."""
     F = np.full((len(X), len(intercept)), intercept, order="F")

@@ -14,6 +14,7 @@ After the shared helpers come these parts. To find one, search for ``# ppr_ref:`
     The project  the derivation, vendoring and the README; test vectors for ports
 """
 
+import inspect
 import itertools
 import json
 import math
@@ -30,9 +31,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import data_ref as da
-import interface_ref as ui
 import joint_ref as jf
 import linear_ref as lin
+import model_ref as mo
 import ppc_ref as pc
 import ppr_ref as pr
 import smooth_ref as sm
@@ -40,7 +41,7 @@ from ppc_ref import ProjectionPursuitClassifier as Classifier
 from ppr_ref import ProjectionPursuitRegressor as Regressor
 
 HERE = Path(__file__).parent
-MODULES = (da, ui, jf, sm, lin, pr, pc)
+MODULES = (da, sm, lin, jf, mo, pr, pc)  # each imports only earlier ones
 every_mode = pytest.mark.parametrize("mode", sm.MODES)
 both_kinds = pytest.mark.parametrize("kind", [Regressor, Classifier])
 rng = np.random.default_rng
@@ -140,6 +141,11 @@ def make_table(q=1, classes=False, n=90, p=3, seed=0):
     return make_data(da.standardise(X, w)[0], Y, w * n / w.sum())
 
 
+def slow_jacobian(f, theta, step=1e-6):
+    slopes = [(f(theta + h) - f(theta - h)) / (2 * step) for h in step * np.eye(len(theta))]
+    return np.moveaxis(slopes, 0, -1)
+
+
 def drawn(features, signal, noise):
     """Make a `draw` for `excess` from three functions."""
 
@@ -176,60 +182,61 @@ X_OK, Y_OK = sample(Classifier, n=20)
 # ppr_ref: the classical loop
 
 
-def sweeps(max_iter, tol=0.0):
-    return pr.Options("auto", "spline", "auto", max_iter, tol)
-
-
 def test_the_example_by_hand():
     def group_means(z, u, w):
         knots = np.unique(z)
         return sm.Curve(knots, np.array([u[z == k].mean() for k in knots]), 0 * knots, 5)
 
     X = np.array(list(itertools.product([-1.0, 0, 1], repeat=2)))
-    data = make_data(X, X.prod(axis=1)[:, None], np.ones(9))
+    rows = make_data(X, X.prod(axis=1)[:, None], np.ones(9))
+    loop = pr.Loop(rows=rows, smoother=group_means, max_iter=1, tol=0)
     terms = []
     squares = []
-    R = data.Y
+    R = rows.Y
     for a in ([1.0, 1], [1.0, -1]):
-        terms += [
-            pr.smooth_term(data, R[:, 0], pr.Term(np.array(a), None, np.ones(1)), group_means)
-        ]
+        terms.append(pr.smooth_term(loop, R, sm.Term(np.array(a), None, np.ones(1))))
         R = R - terms[-1](X)
         squares.append(np.sum(R**2))
     close(terms[0].curve.values, [1, 0, -2 / 3, 0, 1])
     close(terms[1].curve.values, [-1 / 3, 0, 2 / 9, 0, -1 / 3])
-    close([squares, 1 - np.divide(squares, [4, squares[0]])], [[2 / 3, 8 / 27], [5 / 6, 5 / 9]])
+    close(squares, [2 / 3, 8 / 27])
+
     for smoothings in range(1, 60, 2):  # the first sweep's first smoothing changes nothing
-        terms, R, _, _ = pr.backfit(data, terms, R, pr.smooth_term, group_means, sweeps(1))
+        terms, R, _, _ = pr.backfit(loop, terms, R, pr.smooth_term)
         close(np.sum(R**2), 8 / 27 * (4 / 9) ** smoothings)
     close([term.curve(2) - term.curve(0) for term in terms], [1, -1])
-    close(pr.output(np.zeros(1), terms, X), data.Y)
+    close(sm.output(np.zeros(1), terms, X), rows.Y)
 
 
 def test_improving_a_term_takes_the_gauss_newton_step():
-    data = make_table()
+    rows = make_table()
     a = np.array([0.6, 0.5, -0.2])
     curve = sm.smooth(np.linspace(-5, 5, 50), np.sin(np.linspace(-5, 5, 50)))
-    u = curve(data.X @ (a + [0.05, -0.1, 0.05])) + 0.01 * data.Y[:, 0]
-    J = np.array([pr.numeric_gradient(lambda a, x=x: curve(a @ x), a) for x in data.X[:, :]])
-    term = pr.improve_term(data, u, pr.Term(a, curve, np.ones(1)), lambda z, u, w: curve)
-    step = ridge_solution(J, u - curve(data.X @ a), data.w, 0)
+    u = curve(rows.X @ (a + [0.05, -0.1, 0.05])) + 0.01 * rows.Y[:, 0]
+    loop = pr.Loop(rows=rows, smoother=lambda z, u, w: curve, max_iter=1, tol=0)
+    term = pr.improve_term(loop, u[:, None], sm.Term(a, curve, np.ones(1)))
+
+    J = slow_jacobian(lambda a: curve(rows.X @ a), a)
+    step = ridge_solution(J, u - curve(rows.X @ a), rows.w, 0)
     close(term.direction, lin.unit(a + step) * np.linalg.norm(a), 1e-7)
 
 
+def line_smoother(z, u, w):
+    knots = np.array([-99.0, 99])
+    slope, level = np.polyfit(z, u, 1, w=np.sqrt(w))
+    return sm.Curve(knots, level + slope * knots, np.full(2, slope), 2)
+
+
 def test_backfitting_lines_is_weighted_least_squares():
-    def line(z, u, w):
-        slope = np.polyfit(z, u, 1, w=np.sqrt(w))[0]
-        knots = np.array([-99.0, 99])
-        return sm.Curve(knots, slope * knots, np.full(2, slope), 1)
+    rows = make_table()
 
-    def run(*limits):
-        terms = [pr.Term(a, line(data.X @ a, 0 * data.w, data.w), np.ones(1)) for a in np.eye(3)]
-        return pr.backfit(data, terms, data.Y, pr.smooth_term, line, sweeps(*limits))
+    def run(max_iter, tol):
+        loop = pr.Loop(rows=rows, smoother=line_smoother, max_iter=max_iter, tol=tol)
+        terms = [sm.Term(a, sm.flat_curve(0), np.ones(1)) for a in np.eye(3)]
+        return pr.backfit(loop, terms, rows.Y, pr.smooth_term)
 
-    data = make_table()
-    close(data.Y - run(200, -1).residuals, data.X @ ridge_solution(data.X, data.Y, data.w, 0), 1e-7)
-    left = [data.w @ run(k, -1).residuals[:, 0] ** 2 / 90 + 0.01 for k in (2, 3)]
+    close(rows.Y - run(200, -1).residuals, rows.X @ ridge_solution(rows.X, rows.Y, rows.w, 0), 1e-7)
+    left = [rows.w @ run(k, -1).residuals[:, 0] ** 2 / 90 + pr.NEGLIGIBLE for k in (2, 3)]
     enough = left[0] / left[1] - 1 - 1 / 180
     assert [run(9, enough + shift).n_iter for shift in (1e-6, -1e-6)] == [3, 4]
 
@@ -376,8 +383,8 @@ def test_resmoothed_terms_are_shrunk_towards_the_joint_fit(factor):
     fit = jf.joint_fit(problem.rows, problem.loss, problem.options)
     terms = [term._replace(curve=term.curve.rescaled(gain=factor)) for term in fit.terms]
     fit = fit._replace(terms=terms, output=sm.output(fit.intercept, terms, X), loss=problem.loss)
-    options = sweeps(50, 1e-9)._replace(span=0.5)
-    for new, old in zip(pr.resmoothed(fit, options).terms, terms, strict=True):
+    options = problem.options._replace(tol=1e-9)
+    for new, old in zip(pr.resmoothed(fit, options, span=0.5).terms, terms, strict=True):
         slope = np.polyfit(new(X)[:, 0], old(X)[:, 0], 1, w=np.sqrt(w))[0]
         assert slope == pytest.approx(1) if factor < 1 else slope > 1.2  # never stretched
         close(w @ new(X), w @ old(X))
@@ -387,13 +394,15 @@ def test_resmoothed_terms_are_shrunk_towards_the_joint_fit(factor):
 
 
 def test_balanced_classes_weigh_the_same():
-    close(pc.balanced(np.array([0, 1, 1, 2]), np.array([0.5, 0.3, 1.2, 0])), [1, 0.2, 0.8, 0])
+    w = np.array([0.5, 0.3, 1.2, 0])
+    codes = np.array([0, 1, 1, 2])
+    close(w * da.class_factors("balanced", np.arange(3), codes, w)[codes], [1, 0.2, 0.8, 0])
 
 
 def test_a_sure_wrong_row_has_a_bounded_step():
     log_odds = np.array([0.3, -1, 30, -30])
     y = np.array([1, 0, 1, 1])
-    R, weights = pr.working(pc.LogLoss(0), np.eye(2)[y], lin.both_classes(log_odds).T)
+    R, weights = jf.working(pc.LogLoss(0), np.eye(2)[y], lin.both_classes(log_odds).T)
     P = sigmoid(log_odds[:2])
     assert_allclose(np.diff(R)[:2, 0], (y[:2] - P) / (P * (1 - P)), rtol=0.03)  # Newton's step
     assert weights[2] > 1e-3
@@ -890,11 +899,6 @@ def slow_rows(problem, F):
     losses = [s if s < 0.5 else 0.5 + 0.5 * math.log(2 * s) for s in squares]
     h = np.minimum(0.5 / squares, 1)
     return np.array(losses), h[:, None] * (Y - F), h[:, None, None] * np.eye(Y.shape[1])
-
-
-def slow_jacobian(f, theta, step=1e-6):
-    slopes = [(f(theta + h) - f(theta - h)) / (2 * step) for h in step * np.eye(len(theta))]
-    return np.moveaxis(slopes, 0, -1)
 
 
 @every_loss
@@ -2021,13 +2025,16 @@ def test_the_standard_form_is_the_same_function():
     w = problem.rows.w
     scale = np.array([2, 0.5, -3])
     units = da.prepare(X, X, w).units
-    model = pr.as_model(problem.rows, units, fit.intercept, jf.plain(fit.terms), np.diag(scale))
+    whole = sm.Sum(fit.intercept, jf.plain(fit.terms))
+    readout = mo.Readout(matrix=np.diag(scale), offset=np.zeros(3))
+    layout = mo.Layout(features=None, outputs=None, flat=False)
+    model, report, _ = mo.standard_form(problem.rows, whole, units, readout, layout)
     close(model.output(X), scale * fit.output)
     close([w @ term(X) for term in model.terms], 0)
     variances = np.array([np.cov((term(X) / scale).T, aweights=w).trace() for term in model.terms])
-    close(model.shares, variances / variances.sum())
-    close(model.cancelling, 1 - np.cov(fit.output.T, aweights=w).trace() / variances.sum())
-    assert model.shares[0] > model.shares[1]
+    close(report.shares, variances / variances.sum())
+    close(report.cancelling, 1 - np.cov(fit.output.T, aweights=w).trace() / variances.sum())
+    assert report.shares[0] > report.shares[1]
     for a, _, v in model.terms:
         close([a @ a, a.max(), v.max()], [1, np.abs(a).max(), 1])
 
@@ -2807,8 +2814,12 @@ def test_equations_and_code_cite_each_other():
     assert set(labels) == set(re.findall(r"eq:([a-z-]+)", source))
 
 
-def test_the_interface_holds_no_mathematics():
-    assert not re.search(r"eq:", read("interface_ref.py"))
+def test_imports_run_one_way():
+    earlier = set()
+    for module in MODULES:
+        imported = {value for value in vars(module).values() if inspect.ismodule(value)}
+        assert imported & set(MODULES) <= earlier
+        earlier.add(module)
 
 
 def test_the_table_of_rules_is_current():
@@ -3000,7 +3011,7 @@ def vectors():
         for level, make, tolerance in levels
         for i, (note, inputs, outputs) in enumerate(make())
     ]
-    lines = [json.dumps(entry, allow_nan=False, default=ui.plain) for entry in entries]
+    lines = [json.dumps(entry, allow_nan=False, default=mo.plain) for entry in entries]
     return "[\n" + ",\n".join(lines) + "\n]"
 
 
