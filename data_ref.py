@@ -7,11 +7,13 @@ Sizes: n rows, p features, q outputs. Rows are the first axis of every table.
 
 from __future__ import annotations
 
+import functools
+import re
 import sys
 import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,6 +23,7 @@ Index = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Labels = NDArray[Any]  # of classes or columns: text, numbers or booleans
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 TINY = 1e-300  # added to a divisor, so that 0/0 is 0
 ROUNDING = 1e-13  # a relative difference this small is rounding error, not data
@@ -312,6 +315,17 @@ def warn_unconverged(message: str) -> None:
     warn(message, sklearn_class("ConvergenceWarning", UserWarning))
 
 
+def allows_underflow(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Let tiny numbers round to 0 in a public function, whatever the caller told ``np.seterr``."""
+
+    @functools.wraps(function)
+    def allowing(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with np.errstate(under="ignore"):
+            return function(*args, **kwargs)
+
+    return allowing
+
+
 # Checking parameters and numbers
 
 
@@ -334,6 +348,7 @@ def as_array(name: str, values: object) -> Labels:
     """Convert to a dense array with nothing masked."""
     require(values is not None, f"It requires {name} to be passed, but the target {name} is None.")
     require(not hasattr(type(values), "toarray"), f"{name} is sparse; pass {name}.toarray().")
+    check_no_dates(name, values)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -425,6 +440,17 @@ def column_labels(table: object) -> list[object]:
     return []
 
 
+def check_no_dates(name: str, table: Any) -> None:
+    """Refuse a table's dates and times, which polars would give as counts of some unit."""
+    labels = column_labels(table)
+    arrow = hasattr(type(table), "column_names")
+    kinds = table.schema.types if arrow else getattr(table, "dtypes", [])
+    for label, kind in zip(labels, kinds if labels else [], strict=False):
+        if re.match("date|time|duration", str(kind), re.IGNORECASE):
+            remedy = "Dates are not supported; convert them to numbers"
+            raise ValueError(f"{name} has {kind} in column {label!r}. {remedy}.")
+
+
 def are_text(names: Labels | None) -> bool:
     """Tell whether column labels are what scikit-learn calls feature names."""
     return names is not None and all(isinstance(name, str) for name in names)
@@ -446,7 +472,8 @@ def feature_names(X: object) -> Labels | None:
 
 def output_names(y: object) -> Labels | None:
     """Get the column labels of y, if they are text."""
-    return None
+    names = np.fromiter(column_labels(y), object)
+    return names if len(names) and are_text(names) else None
 
 
 def as_new_features(X: ArrayLike, names: Labels | None, p: int, owner: str) -> Array:
@@ -454,7 +481,8 @@ def as_new_features(X: ArrayLike, names: Labels | None, p: int, owner: str) -> A
 
     Text labels must be those of the fit. Numbers may be others, but not the same ones reordered.
     """
-    given = [str(label) for label in column_labels(X)]
+    labels = column_labels(X)
+    given = [str(label) for label in labels]
     expected = [str(label) for label in (range(p) if names is None else names)]
     if given and given != expected and (are_text(names) or sorted(given) == sorted(expected)):
         rule = "The feature names should match those that were passed during fit, in their order."
@@ -462,6 +490,13 @@ def as_new_features(X: ArrayLike, names: Labels | None, p: int, owner: str) -> A
     X = as_features(X)
     wanted = f"{owner} is expecting {p} features as input"
     require(X.shape[1] == p, f"X has {X.shape[1]} features, but {wanted}.")
+
+    named = any(isinstance(label, str) for label in labels)  # scikit-learn's two warnings follow
+    if named and not are_text(names):
+        warn(f"X has feature names, but {owner} was fitted without feature names", UserWarning)
+    if are_text(names) and not named:
+        fitted = f"{owner} was fitted with feature names"
+        warn(f"X does not have valid feature names, but {fitted}", UserWarning)
     return X
 
 

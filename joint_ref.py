@@ -1571,10 +1571,11 @@ def outcome(search: Search, table: da.Rows) -> JointFit:
     terms = []
     for (plan, basis, coef), span in zip(best.fit.terms, spans_of(best.expanded), strict=True):
         direction = plan.direction if problem.view is None else problem.view @ plan.direction
-        df = 1 + float(best.linearised.df[span][1 : len(coef)].sum())
-        terms.append(
-            sm.Term(direction=direction, curve=basis.curve(coef, df), loading=plan.loading)
-        )
+        rises = np.diff(coef @ basis.values)
+        turns = np.sum(rises[1:] * rises[:-1] < 0)  # a curve that is much shrunk still shows them
+        df = 2 + max(best.linearised.df[span][2 : len(coef)].sum(), turns)
+        curve = basis.curve(coef, float(df))
+        terms.append(sm.Term(direction=direction, curve=curve, loading=plan.loading))
 
     chosen = problem.options.size is None
     narrow = problem.rows.X.shape[1] if problem.screened > 1 else None

@@ -76,6 +76,7 @@ class Predictor(NamedTuple):
         X = da.as_new_features(X, self.layout.features, len(self.units.low), owner)
         return self.units.standardised(X)
 
+    @da.allows_underflow
     def output(self, Z: Array) -> Array:
         """Evaluate on standardised features (n, p), giving shape (n, q)."""
         return sm.output(self.intercept, self.terms, Z)
@@ -711,6 +712,7 @@ class Estimator(ABC):
         predictor = self._fitted.predictor
         return predictor.shaped(predictor.output(Z))
 
+    @da.allows_underflow
     def _errors(self, Z: Array) -> Array:
         uncertainty = self._fitted.uncertainty
         if uncertainty is None:
@@ -769,6 +771,7 @@ class Estimator(ABC):
         lines += describe_search(fitted.course, self.n_components_)
         return "\n".join(lines)
 
+    @da.allows_underflow
     def plot(self, X: ArrayLike, y: ArrayLike) -> Figure:
         """Draw each term's direction, and its curve and error band over its partial residuals.
 
@@ -1000,11 +1003,13 @@ class Classifier(Estimator):
         """Find the log-odds of ``classes_[1]``, shape (n,), or for more classes scores (n, q)."""
         return self._output(self._standardised(X))
 
+    @da.allows_underflow
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """Find the log probability of each class, shape (n, q)."""
         F = self.decision_function(X)
         return lin.log_softmax(lin.both_classes(F) if F.ndim == 1 else F.T).T
 
+    @da.allows_underflow
     def predict_proba(self, X: ArrayLike) -> Array:
         """Find the probability of each class, shape (n, q)."""
         return np.exp(self.predict_log_proba(X))

@@ -153,6 +153,7 @@ class ProjectionPursuitClassifier(mo.Classifier):
         the regressor.
     """
 
+    @da.allows_underflow
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> ProjectionPursuitClassifier:

@@ -133,6 +133,7 @@ def unexplained(rows: da.Rows, R: Array) -> float:
     return float(rows.mean(da.squared_lengths(R))) + NEGLIGIBLE
 
 
+@da.allows_underflow
 def friedman_stuetzle(
     X: ArrayLike,
     y: ArrayLike,
@@ -222,6 +223,7 @@ class ProjectionPursuitRegressor(mo.Regressor):
         See the README.
     """
 
+    @da.allows_underflow
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> ProjectionPursuitRegressor:

@@ -32,6 +32,7 @@ MODES = ("spline", "rbf", "local_linear", "supersmoother")
 BASIS_MODES = ("spline", "rbf")  # the others fit a line in a window
 
 
+@da.allows_underflow
 def smooth(
     z: ArrayLike,
     y: ArrayLike,

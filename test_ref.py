@@ -14,6 +14,7 @@ After the shared helpers come these parts. To find one, search for ``# ppr_ref:`
     The project  the derivation, vendoring and the README; test vectors for ports
 """
 
+import datetime
 import inspect
 import itertools
 import json
@@ -351,7 +352,11 @@ def test_rock_beats_the_straight_line():
     y = np.log(ROCK_PERM)
     line = pr.linear_fit(X, y)
     close(np.sum((y - X @ line.coef - line.intercept) ** 2), 31.948771964)  # R: deviance(lm(...))
-    assert np.sum((y - Regressor().fit(X, y).predict(X)) ** 2) < 31.9
+
+    model = Regressor().fit(X, y)
+    df = sum(term.curve.df + 2 for term in model.terms_)  # a unit direction has two free weights
+    squares = np.sum((y - model.predict(X)) ** 2)
+    assert 48 * np.log(31.948771964 / squares) > np.log(48) * (df - 4) > 0  # by Schwarz's criterion
 
 
 @every_mode
@@ -1385,6 +1390,15 @@ def test_a_curves_df_is_near_the_lone_smoothers():
         assert df == pytest.approx(sm.smooth(x, y).df, abs=2.5)
 
 
+def test_a_curves_df_allows_for_its_turning_points():
+    r = rng(0)
+    y = r.integers(8, size=300)
+    X = r.normal(size=(8, 2, 4))[y, r.integers(2, size=300)] + r.normal(size=(300, 4))
+    for _, curve, _ in Classifier(12).fit(X, y).terms_:
+        rises = np.diff(curve.values)
+        assert curve.df >= 2 + np.sum(rises[1:] * rises[:-1] < 0)
+
+
 def test_a_new_term_is_loose_enough_to_find_a_wave():
     wave = drawn(normal(4), lambda X: np.sin(2 * X[:, 0] + 2 * X[:, 1]), even(0.2))
     assert excess(wave, 200, seeds=4) < 0.02  # a quarter of the noise
@@ -1606,15 +1620,18 @@ def test_the_last_step_uses_all_the_rows():
 # joint_ref: standard errors
 
 
-def test_a_straight_terms_standard_error_is_that_of_least_squares():
+@pytest.mark.parametrize(("heaviest", "rtol"), [(1, 0.02), (3, 0.05)])
+def test_a_straight_terms_standard_error_is_that_of_least_squares(heaviest, rtol):
     X = sample(n=2000)[0]
-    w = rng(1).integers(1, 2, 2000)
+    w = rng(1).integers(1, heaviest + 1, 2000)
     y = X @ [1, -2, 3, 1] + rng(2).normal(size=2000)
     model = Regressor().fit(X, y, w)
+
     D = lin.with_intercept(X)
-    noise = np.sum((y - D @ ridge_solution(D, y, 1, 0)) ** 2) / (2000 - 5)
-    closed = np.sqrt(noise * (D @ np.linalg.inv(D.T @ D) * D).sum(axis=1))
-    assert_allclose(model.standard_error(X), closed, rtol=0.02)
+    estimator = np.linalg.solve(D.T * w @ D, D.T * w)
+    noise = np.average((y - D @ (estimator @ y)) ** 2, weights=w) * 2000 / (2000 - 5)
+    closed = np.sqrt(noise * (D @ (estimator @ estimator.T) * D).sum(axis=1))
+    assert_allclose(model.standard_error(X), closed, rtol=rtol)
     assert_allclose(model.predict(X, return_std=True)[1], np.sqrt(noise + closed**2), rtol=0.005)
 
 
@@ -2078,6 +2095,7 @@ def test_summary_and_progress(kind, capsys):
     assert ("favour 1 over 0" in text) == (kind is Classifier)
     error = float(re.search(r"leave-one-out .*: (\S+)", text)[1])
     new = sample(kind, 2000, seed=1)
+    new = new[0].view(Named), new[1]
     real = np.std(new[1] - model.predict(new[0])) if kind is Regressor else log_loss(model, *new)
     assert error == pytest.approx(real, rel=0.4)
 
@@ -2106,7 +2124,8 @@ def test_plot(kind, outputs):
     pytest.importorskip("matplotlib").use("Agg")
     X, y = sample(kind)
     y = y + 2 * (X[:, 3] > 1) * (y == 0) if outputs == 3 else y
-    model = kind().fit(X.view(Named), y)
+    X = X.view(Named)
+    model = kind().fit(X, y)
     figure = model.plot(X, y)
     figure.canvas.draw()
     assert len(figure.axes) == 2 * model.n_components_ + (kind is Regressor)
@@ -2132,6 +2151,15 @@ def test_a_plot_is_not_drowned_by_an_output_in_large_units():
         assert np.corrcoef(partial, term.curve(z))[0, 1] > 0.98
         assert "(y" in panel.get_ylabel()
     sys.modules["matplotlib.pyplot"].close(figure)
+
+
+def test_a_plot_names_the_largest_of_many_named_weights():
+    pytest.importorskip("matplotlib").use("Agg")
+    X = pytest.importorskip("pandas").DataFrame(rng(0).normal(size=(200, 40))).add_prefix("gene ")
+    y = 2 * X["gene 31"] - X["gene 7"]
+    labels = Regressor().fit(X, y).plot(X, y).axes[0].get_yticklabels()
+    assert [label.get_text() for label in labels[:2]] == ["gene 31", "gene 7"]
+    sys.modules["matplotlib.pyplot"].close("all")
 
 
 def test_a_plot_has_bands_keeps_extreme_rows_and_draws_a_spectrum_in_order():
@@ -2195,7 +2223,7 @@ def test_saved_models_predict_the_same(mode, case):
         model = Regressor(smooth_mode=mode)
     saved = json.loads(json.dumps(model.fit(X.view(Named), y).to_dict(), allow_nan=False))
     loaded = type(model).from_dict(saved)
-    X = 2 * X
+    X = 2 * X.view(Named)
     assert_array_equal(loaded.predict(X), model.predict(X), strict=True)
     assert loaded.summary() == model.summary()
     assert loaded.to_dict() == saved
@@ -2215,6 +2243,7 @@ FORMAT_1 = """{"format": 1, "kind": "classifier",
     "scores": [[1, 0.5]], "n_iter": 4, "converged": true}"""
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_format_1_loads_for_ever():
     model = Classifier.from_dict(json.loads(FORMAT_1))
     X = [[1, 0], [3, 2], [-99, 0], [-99, 9]]
@@ -2235,6 +2264,7 @@ FORMAT_2 = FORMAT_1.replace('"format": 1', '"format": 2').replace(
 )
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_format_2_loads_for_ever():
     model = Classifier.from_dict(json.loads(FORMAT_2))
     close([*model.decision_function([[3, 2]]), *model.feature_importances_], [2**2 - 1, 0.3, 0.7])
@@ -2332,6 +2362,23 @@ def test_metadata_routing(kind):
         assert_array_equal(first.proj_dirs_, expected.proj_dirs_)
         search = sklearn("model_selection").GridSearchCV(asking, {"tol": [asking.tol]}, cv=2)
         assert_array_equal(search.fit(X, y, w=w).predict(X), expected.predict(X))
+
+
+def test_a_router_passes_on_the_request_for_deviations():
+    X, y = sample()
+    with pytest.importorskip("sklearn").config_context(enable_metadata_routing=True):
+        asking = Regressor().set_predict_request(return_std=True)
+        asking.set_predict_request().set_fit_request().set_score_request()  # these change nothing
+        pipeline = sklearn("pipeline").make_pipeline(asking).fit(X, y)
+        close(pipeline.predict(X, return_std=True), Regressor().fit(X, y).predict(X, True))
+
+
+@both_kinds
+def test_a_model_shows_the_parameters_of_its_fit(kind):
+    model = kind(1).fit(X_OK, Y_OK).set_params(n_components=7)
+    assert model.summary().startswith(f"{kind.__name__}(n_components=1)")
+    assert kind.from_dict(model.to_dict()).n_components == 1
+    assert repr(model) == f"{kind.__name__}(n_components=7)"
 
 
 def test_r2_is_scikit_learns_also_for_constant_outputs():
@@ -2701,6 +2748,22 @@ def test_bad_parameters_say_what_is_allowed(call, message):
         call()
 
 
+@pytest.mark.parametrize("name", ["regressor", "classifier", "friedman_stuetzle", "smooth"])
+def test_numpys_error_settings_change_nothing(name):
+    X = rng(0).lognormal(0, 3, (200, 3))
+    y = (np.log(X[:, 0]) + rng(1).normal(size=200) / 9 > 0).astype(int)
+
+    def results():
+        if name == "smooth":
+            return sm.smooth(X[:, 0], y, mode="rbf", span=0.01).values
+        model = FITS[name](X, y, None)
+        return model.coef if "_fit" in name else getattr(model, "predict_proba", model.predict)(X)
+
+    with np.errstate(all="raise"):
+        strict = results()
+    assert_array_equal(strict, results())
+
+
 @both_kinds
 @every_mode
 def test_max_iter_warns_and_refits_start_afresh(kind, mode):
@@ -2743,7 +2806,10 @@ def test_tables_give_their_names_and_none_of_their_values(kind, frame):
 @pytest.mark.parametrize("name", ["regressor", "classifier", "friedman_stuetzle"])
 def test_other_columns_are_refused_by_name(name, frame):
     model = FITS[name](frame("abcd", X_OK), Y_OK, None)
-    close(model.predict(frame("abcd", X_OK)), model.predict(X_OK))
+    with pytest.warns(UserWarning, match="X does not have valid feature names, but .* with"):
+        close(model.predict(X_OK), model.predict(frame("abcd", X_OK)))
+    with pytest.warns(UserWarning, match="X has feature names, but .* without"):
+        FITS[name](X_OK, Y_OK, None).predict(frame("abcd", X_OK))
     for names in ("bacd", "abce", "abc"):
         with pytest.raises(ValueError, match=re.escape(f"{list(names)}, but fit had ['a', 'b'")):
             model.predict(frame(names, X_OK[:, : len(names)]))
@@ -2776,12 +2842,29 @@ def test_numbers_are_not_feature_names(kind, labels):
         kind().fit(table.rename(columns={0: "a"}), y)
 
 
+@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("value", [datetime.datetime(2020, 1, 2), datetime.timedelta(3)])
+def test_dates_are_refused_by_name(name, frame, value):
+    cells = X_OK.astype(object)
+    cells[:, 2] = value
+    with pytest.raises(ValueError, match="in column 'c'. Dates are not supported"):
+        FITS[name](frame("abcd", cells), Y_OK, None)
+
+
+def test_outputs_keep_their_names(frame):
+    Y = np.transpose([X_OK[:, 0], 2 * X_OK[:, 0]])
+    model = Regressor().fit(X_OK, frame(["cost", "time"], Y))
+    assert "+1 time  +0.5 cost" in model.summary()
+    assert Regressor.from_dict(model.to_dict()).summary() == model.summary()
+
+
 def test_sparse_matrices_are_refused():
     with pytest.raises(ValueError, match="X is sparse"):
         Regressor().fit(pytest.importorskip("scipy.sparse").csr_array(X_OK), Y_OK)
 
 
 @pytest.mark.parametrize("code", ["StringDType()", "StringDType(na_object=None)", "|T16"])
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 def test_saved_labels_of_variable_width_load_on_every_numpy(code):
     model = Classifier.from_dict(json.loads(FORMAT_1.replace("<U3", code)))
     assert list(model.predict([[1, 0], [3, 2]])) == ["no", "yes"]
