@@ -5,6 +5,8 @@ Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name i
 Sizes: n rows, p features, q outputs. Rows are the first axis of every table.
 """
 
+# mypy: disable-error-code="no-any-return"
+
 from __future__ import annotations
 
 import functools

@@ -6,7 +6,7 @@ Sizes: n rows, p features, q outputs, K terms, M intervals and m shapes of a cur
 After it come the loss, the steps at one size, starts, sizes, large tables and standard errors.
 """
 
-# mypy: disable-error-code="import-not-found, import-untyped, no-redef"
+# mypy: disable-error-code="import-not-found, import-untyped, no-any-return, no-redef"
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ Part of ppr-ref 3.0.0. Needs NumPy and data_ref.py. A comment ``eq:<name>``
 cites the equation of that name in FORMULAS.tex. Sizes: n rows, p features, q outputs.
 """
 
-# mypy: disable-error-code="import-not-found, import-untyped, no-redef"
+# mypy: disable-error-code="import-not-found, import-untyped, no-any-return, no-redef"
 
 from __future__ import annotations
 

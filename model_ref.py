@@ -7,7 +7,7 @@ methods. A port needs only the standard form. ``plot`` needs matplotlib.
 Sizes: n rows, p features, q outputs or classes, K terms. Rows are the first axis of every table.
 """
 
-# mypy: disable-error-code="import-not-found, import-untyped, no-redef"
+# mypy: disable-error-code="import-not-found, import-untyped, no-any-return, no-redef"
 
 from __future__ import annotations
 

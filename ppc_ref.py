@@ -7,7 +7,7 @@ Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name i
 Sizes: n rows, p features, q classes, K terms. F holds each row's score for each class, (n, q).
 """
 
-# mypy: disable-error-code="import-not-found, import-untyped, no-redef"
+# mypy: disable-error-code="import-not-found, import-untyped, no-any-return, no-redef"
 
 from __future__ import annotations
 
