@@ -430,6 +430,24 @@ def as_weights(name: str, weights: ArrayLike | None, n: int) -> Array:
     return w
 
 
+def as_starts(start: ArrayLike, table: Table, most: int | None) -> list[Array]:
+    """Convert directions in the features' own units to ones whose projections have variance 1."""
+    A = np.atleast_2d(as_numbers("start", start, (1, 2)))
+    rows = table.rows
+    p = rows.X.shape[1]
+    require(A.shape[1] == p, f"start has {A.shape[1]} weights in a direction; X has {p} features.")
+    fits = most is None or len(A) <= most
+    require(fits, f"start has {len(A)} directions, but the fit has at most {most} terms.")
+    starts = []
+    for k, given in enumerate(A):
+        a = given / (np.abs(given).max() or 1) * table.units.scale
+        a /= np.abs(a).max() or 1
+        variance = rows.mean((rows.X @ a) ** 2)
+        require(variance > JITTER, f"The features do not vary along direction {k} of start.")
+        starts.append(a / np.sqrt(variance))
+    return starts
+
+
 # Checking column names
 
 

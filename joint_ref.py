@@ -918,10 +918,13 @@ def best_start(rows: da.Rows, geometry: Geometry, R: Array, q: int, found: list[
     return Start(direction=A[k], loading=steps.loading(k), intervals=intervals, gain=steps.gains[k])
 
 
-def first_guess(X: Array, R: Array, w: Array, found: list[Array]) -> Array:
-    """Guess a direction along which residuals (n, q) have structure, from standardised features."""
+def first_guesses(X: Array, R: Array, w: Array, found: list[Array]) -> list[Array]:
+    """Give the best start and the linear fit's direction, for centred residuals (n, q)."""
     rows = da.Rows(X=X, Y=R, w=w, size=w.sum(), counted=np.ones(len(w), bool))
-    return best_start(rows, geometry_of(rows), R, R.shape[1], found).direction
+    geometry = geometry_of(rows)
+    slopes, _, _ = linear_split(rows, geometry, R)
+    linear = geometry.normalised(lin.unit(slopes[:1]))[0]
+    return [best_start(rows, geometry, R, R.shape[1], found).direction, linear]
 
 
 def new_plan(problem: Problem, a: Array, v: Array, intervals: int = 0, moves: bool = True) -> Plan:

@@ -467,18 +467,6 @@ def labels(saved: Json, key: str, length: int) -> Labels | None:
     return names
 
 
-def loaded_curve(saved: Json) -> sm.Curve:
-    """Check and convert a curve's entries."""
-    knots = vector(saved, "knots")
-    da.require(len(knots) > 1 and (np.diff(knots) > 0).all(), "knots do not increase")
-    return sm.Curve(
-        knots=knots,
-        values=vector(saved, "values", len(knots)),
-        slopes=vector(saved, "slopes", len(knots)),
-        df=float(da.as_numbers("df", saved["df"], (0,))),
-    )
-
-
 def loaded_classes(saved: Json, count: int) -> Labels:
     """Check and convert a classifier's labels."""
     code = saved["class_type"]
@@ -502,7 +490,7 @@ def loaded_predictor(saved: Json) -> Predictor:
     terms = [
         sm.Term(
             direction=vector(term, "direction", p),
-            curve=loaded_curve(term),
+            curve=sm.as_curve(sm.Curve(term["knots"], term["values"], term["slopes"], term["df"])),
             loading=vector(term, "loading", q),
         )
         for term in saved["terms"]
@@ -557,6 +545,7 @@ class Pursuit:
 
     predictor: Predictor
     report: Report
+    rss: dict[int, float]  # the weighted residual sum of squares, by the number of terms
     n_iter: int  # sweeps of the last backfitting
     converged: bool
 
@@ -571,6 +560,11 @@ class Pursuit:
         return self.predictor.directions
 
     @property
+    def loadings(self) -> Array:
+        """Stack the loadings, of which each term's largest is 1; (K, q)."""
+        return np.reshape([term.loading for term in self.terms], (-1, len(self.intercept)))
+
+    @property
     def intercept(self) -> Array:
         """Give the constant that the terms are added to; (q,)."""
         return self.predictor.intercept
@@ -580,11 +574,23 @@ class Pursuit:
         Z = self.predictor.standardised(X, "friedman_stuetzle")
         return self.predictor.shaped(self.predictor.output(Z))
 
-    def __repr__(self) -> str:
-        """Describe each term in a line."""
+    def summary(self) -> str:
+        """Describe the terms, the important features, and the fit at each size on the way."""
         lines = describe_terms(self.predictor, self.report)
+        lines.append(f"residual sum of squares by number of terms: {by_size(self.rss)}")
         lines.append(describe_outcome(len(self.terms), self.converged, self.n_iter))
         return "\n".join(lines)
+
+    @da.allows_underflow
+    def plot(self, X: ArrayLike, y: ArrayLike) -> Figure:
+        """Draw each term's direction and curve, then the residuals; return the figure."""
+        Z = self.predictor.standardised(X, "friedman_stuetzle")
+        residuals = residuals_of_numbers(y, self.predictor.output(Z))
+        return draw_model(self.predictor, self.report, Z, residuals, uncertainty=None)
+
+    def __repr__(self) -> str:
+        """Give the summary."""
+        return self.summary()
 
 
 # The estimators

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,27 +35,28 @@ __version__ = "3.0.0"
 
 Array = da.Array
 Term = sm.Term
-Smoother = Callable[[Array, Array, Array], sm.Curve]  # from z, y and weights
 
 
 # The classical loop
 
 LEAST_MERIT = 0.05  # of the unexplained variance: what a new term must explain, beyond chance
 CHANCE_MERIT = 3.0  # per degree of freedom and observation: more than a search gains on noise
-NEGLIGIBLE = 0.01  # of y's variance: about what a smoother leaves of an exact curve
+LEFTOVER_FACTOR = 20.0  # on the smoother's own error, so that to mend it has no merit
+NEGLIGIBLE = (1e-6, 0.05)  # of y's variance: always, and at most
+CHORD = 0.2  # deviations of z either side, over which a slope is taken: a smoother's own is noisy
 
 
 class Loop(NamedTuple):
     """What stays the same throughout the loop."""
 
     rows: da.Rows  # standardised
-    smoother: Smoother
+    smoother: sm.Smoother
     max_iter: int
     tol: float
 
 
 class Backfit(NamedTuple):
-    """Terms, what they leave of the outputs, and how their last backfitting went."""
+    """Terms, what they leave of the outputs, and how their backfitting went."""
 
     terms: list[Term]
     residuals: Array  # (n, q)
@@ -64,22 +64,39 @@ class Backfit(NamedTuple):
     converged: bool
 
 
-def classical_loop(loop: Loop, size: int | str) -> Backfit:
-    """Add terms one at a time, until there are enough or a new one explains too little."""
+def classical_loop(
+    loop: Loop, starts: list[Array], size: int | None, most: int | None
+) -> tuple[Backfit, dict[int, Array]]:
+    """Grow to `most` terms and prune to `size`. Where either is None, the terms' merit decides."""
     rows = loop.rows
-    fit = Backfit(terms=[], residuals=rows.Y - rows.mean(rows.Y), n_iter=0, converged=True)
-    while len(fit.terms) != size:
+    terms: list[Term] = []
+    R: Array = rows.Y - rows.mean(rows.Y)
+    for a in starts:
+        terms.append(new_term(loop, R, a))
+        R = R - terms[-1](rows.X)
+    fit = backfit(loop, terms, R, improve_term)
+    left = {len(fit.terms): rows.mean(fit.residuals**2)}
+
+    while most is None or len(fit.terms) < most:
         R = fit.residuals
-        a = jf.first_guess(rows.X, R, rows.w, [term.direction for term in fit.terms])
-        new = Term(a, loop.smoother(rows.X @ a, R[:, 0], rows.w), np.ones(1))
-        more = backfit(loop, [*fit.terms, new], R - new(rows.X), improve_term)
-        merit = math.log(unexplained(rows, R) / unexplained(rows, more.residuals))  # eq:merit
-        df = rows.X.shape[1] + more.terms[-1].curve.df
-        chance = CHANCE_MERIT * df / max(rows.size - df, 1)
-        if size == "auto" and merit < LEAST_MERIT + chance:
+        guesses = jf.first_guesses(rows.X, R, rows.w, [term.direction for term in fit.terms])
+        trials = [new_term(loop, R, a) for a in guesses]
+        new = min(trials, key=lambda term: spread(rows, R - term(rows.X)))
+        larger = backfit(loop, [*fit.terms, new], R - new(rows.X), improve_term)
+        left[len(larger.terms)] = rows.mean(larger.residuals**2)
+        if most is None and not has_merit(loop, fit, larger):
+            return fit, left
+        fit = larger
+
+    while len(fit.terms) > (size or 0):
+        others = list(fit.terms)
+        weakest = others.pop(int(np.argmin([spread(rows, term(rows.X)) for term in others])))
+        smaller = backfit(loop, others, fit.residuals + weakest(rows.X), improve_term)  # eq:prune
+        left[len(smaller.terms)] = rows.mean(smaller.residuals**2)
+        if size is None and has_merit(loop, smaller, fit):
             break
-        fit = more
-    return fit
+        fit = smaller
+    return fit, left
 
 
 def backfit(
@@ -88,17 +105,28 @@ def backfit(
     """Refit each term, last first, to what the others leave, until a sweep gains less than tol."""
     rows = loop.rows
     terms = list(terms)
+    floor = negligible(loop, terms)
     before = math.inf
     for sweep in range(1, loop.max_iter + 1):
         for k in reversed(range(len(terms))):
             R = R + terms[k](rows.X)  # eq:partial-residual
             terms[k] = refit(loop, R, terms[k])
             R = R - terms[k](rows.X)
-        after = unexplained(rows, R)
-        if before / after - 1 <= loop.tol + 1 / (2 * rows.size):  # eq:sweep-gain
+        after = spread(rows, R) + floor
+        if not terms or before / after - 1 <= loop.tol + 1 / (2 * rows.size):  # eq:sweep-gain
             return Backfit(terms=terms, residuals=R, n_iter=sweep, converged=True)
         before = after
     return Backfit(terms=terms, residuals=R, n_iter=loop.max_iter, converged=False)
+
+
+def new_term(loop: Loop, R: Array, a: Array) -> Term:
+    """Smooth each output along a direction, and keep what those curves share most."""
+    z = loop.rows.X @ a
+    curves = [loop.smoother(z, r, loop.rows.w) for r in R.T]
+    G = np.array([curve(z) for curve in curves])  # (q, n)
+    v = np.linalg.eigh(G * loop.rows.w @ G.T)[1][:, -1]  # eq:first-loading
+    v *= math.copysign(1, lin.largest(v))
+    return smooth_term(loop, R, Term(direction=a, curve=curves[0], loading=v))
 
 
 def smooth_term(loop: Loop, R: Array, term: Term) -> Term:
@@ -108,14 +136,17 @@ def smooth_term(loop: Loop, R: Array, term: Term) -> Term:
 
 
 def improve_term(loop: Loop, R: Array, term: Term) -> Term:
-    """Smooth partial residuals along a term's direction, then turn the direction if that helps."""
+    """Refit a term's loading and curve to partial residuals; then turn it, if that helps."""
     X = loop.rows.X
     w = loop.rows.w
-    term = smooth_term(loop, R, term)
+    v = lin.unit(w * term.curve(X @ term.direction) @ R)  # eq:loading
+    term = smooth_term(loop, R, term._replace(loading=v))
+
     u = R @ term.loading
     z = X @ term.direction
     r = u - term.curve(z)
-    jacobian = term.curve.slope(z)[:, None] * X
+    slope = (term.curve(z + CHORD) - term.curve(z - CHORD)) / (2 * CHORD)  # eq:chord
+    jacobian = slope[:, None] * X
     root = np.sqrt(w)[:, None]
     step = lin.least_squares(root * jacobian, root * r[:, None])[:, 0]  # eq:direction-step
 
@@ -128,9 +159,29 @@ def improve_term(loop: Loop, R: Array, term: Term) -> Term:
     return term
 
 
-def unexplained(rows: da.Rows, R: Array) -> float:
-    """Find the variance of residuals, counting a negligible one as there anyway."""
-    return float(rows.mean(da.squared_lengths(R))) + NEGLIGIBLE
+def spread(rows: da.Rows, R: Array) -> float:
+    """Sum the weighted variances of the columns of R."""
+    return float(rows.mean(da.squared_lengths(R - rows.mean(R))))
+
+
+def negligible(loop: Loop, terms: list[Term]) -> float:
+    """Find the variance that is not worth explaining, from the smoother's error on exact curves."""
+    leftover = 0.0
+    for term in terms:
+        exact = term(loop.rows.X)
+        leftover += spread(loop.rows, exact - smooth_term(loop, exact, term)(loop.rows.X))
+    return float(np.clip(LEFTOVER_FACTOR * leftover, *NEGLIGIBLE))  # eq:negligible
+
+
+def has_merit(loop: Loop, smaller: Backfit, larger: Backfit) -> bool:
+    """Tell whether one more term explains enough of what is left, beyond chance."""
+    rows = loop.rows
+    floor = negligible(loop, smaller.terms)
+    before = spread(rows, smaller.residuals) + floor
+    after = spread(rows, larger.residuals) + floor
+    df = rows.X.shape[1] + larger.terms[-1].curve.df
+    chance = CHANCE_MERIT * df / max(rows.size - df, 1)
+    return math.log(before / after) >= LEAST_MERIT + chance  # eq:merit
 
 
 @da.allows_underflow
@@ -139,8 +190,10 @@ def friedman_stuetzle(
     y: ArrayLike,
     n_components: int | str = "auto",
     *,
-    mode: str = "supersmoother",
+    max_components: int | None = None,
+    mode: str | sm.Smoother = "supersmoother",
     span: float | str = "auto",
+    start: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     max_iter: int = 100,
     tol: float = 1e-3,
@@ -150,35 +203,39 @@ def friedman_stuetzle(
     Parameters
     ----------
     X : array_like, shape (n, p)
-    y : array_like, shape (n,)
+    y : array_like, shape (n,) or (n, q)
     n_components : int or "auto"
-        The number of terms. "auto" stops at the first that explains less than about 5% of the
-        variance left, beyond what its degrees of freedom would explain by chance.
+        The number of terms. "auto" keeps those that explain about 5% of the variance left,
+        beyond what their degrees of freedom would explain by chance.
+    max_components : int, optional
+        Grow to this many terms first, then drop the least important one at a time.
     mode, span, weights
-        As in ``smooth``.
+        As in ``smooth``. `mode` may also be a function ``(z, y, weights)`` that returns a
+        ``Curve``. It gets standardised data, with weights that sum to the observations.
+    start : array_like, shape (K, p) or (p,), optional
+        Directions for the first K terms, in the features' own units.
     max_iter, tol
-        After each new term, backfit at most max_iter times, until the relative gain is below tol.
+        After each change, backfit at most max_iter times, until the relative gain is below tol.
 
     Returns
     -------
     Pursuit
-        With ``predict(X)``, ``terms``, and unit ``directions`` in the features' own units.
+        With ``predict``, ``summary``, ``plot``, ``terms``, ``directions`` and ``rss``.
     """
-    da.check_count("n_components", n_components, "auto")
-    sm.check_smoother(mode, span)
+    size, most = checked_sizes(n_components, max_components)
     da.check_count("max_iter", max_iter)
     da.check_amount("tol", tol)
     X, Y, w, layout = mo.numeric_inputs(X, y, weights, "weights")
-    da.require(layout.flat, "y needs 1 axis.")
-    jf.check_size(None if n_components == "auto" else int(n_components), X.shape[1])
+    jf.check_size(most, X.shape[1])
     table = da.prepare(X, Y, w, apart=False)
+    starts = [] if start is None else da.as_starts(start, table, most)
 
-    def run(rows: da.Rows) -> Backfit:
-        smoother = partial(sm.fit_curve, size=rows.size, mode=mode, span=span)
+    def run(rows: da.Rows) -> tuple[Backfit, dict[int, Array]]:
+        smoother = sm.smoother_for(mode, span, rows.size)
         loop = Loop(rows=rows, smoother=smoother, max_iter=max_iter, tol=tol)
-        return classical_loop(loop, n_components)
+        return classical_loop(loop, starts, size, most)
 
-    rows, fit = da.recounted(table, run, residuals=lambda fit: fit.residuals)
+    rows, (fit, left) = da.recounted(table, run, residuals=lambda result: result[0].residuals)
     if not fit.converged:
         da.warn_unconverged(f"friedman_stuetzle did not converge in max_iter={max_iter} sweeps.")
     whole = sm.Sum(intercept=rows.mean(rows.Y), terms=fit.terms)
@@ -186,9 +243,20 @@ def friedman_stuetzle(
     return mo.Pursuit(
         predictor=mo.in_own_units(predictor),
         report=report,
+        rss={K: float(w.sum() * left[K] @ table.y_scale**2) for K in sorted(left)},
         n_iter=fit.n_iter,
         converged=fit.converged,
     )
+
+
+def checked_sizes(n_components: int | str, most: int | None) -> tuple[int | None, int | None]:
+    """Give the numbers of terms to keep and to grow; None lets their merit decide."""
+    da.check_count("n_components", n_components, "auto")
+    da.check_count("max_components", most, None)
+    size = None if n_components == "auto" else int(n_components)
+    most = most or size
+    da.require((most or 0) >= (size or 0), f"max_components={most} is below n_components={size}.")
+    return size, most
 
 
 # The regressor
@@ -256,7 +324,7 @@ def resmoothed(fit: jf.JointFit, options: jf.Options, span: float | str) -> jf.J
     """Backfit the curves with the user's smoother, along the directions of the joint fit."""
     R, weights = jf.working(fit.loss, fit.rows.Y, fit.output)
     rows = fit.rows._replace(w=fit.rows.w * weights)
-    smoother = partial(sm.fit_curve, size=rows.size, mode=options.mode, span=span)
+    smoother = sm.smoother_for(options.mode, span, rows.size)
     loop = Loop(rows=rows, smoother=smoother, max_iter=options.max_iter, tol=options.tol)
     redrawn = backfit(loop, fit.terms, R, smooth_term)
     terms = [shrunk(rows, new, old) for new, old in zip(redrawn.terms, fit.terms, strict=True)]

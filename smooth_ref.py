@@ -10,8 +10,9 @@ Sizes: n rows, M intervals between knots, m shapes.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Real
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ __all__ = ["Curve", "smooth"]
 
 Array = da.Array
 Index = da.Index
+Smoother = Callable[[Array, Array, Array], "Curve"]  # from z, y and weights
 
 MODES = ("spline", "rbf", "local_linear", "supersmoother")
 BASIS_MODES = ("spline", "rbf")  # the others fit a line in a window
@@ -78,6 +80,22 @@ def check_smoother(mode: object, span: object, prefix: str = "") -> None:
     da.require(valid, f"{prefix}span must be in (0, 1], or 'auto' (also 'cv'); got {span!r}.")
 
 
+def smoother_for(mode: str | Smoother, span: float | str, size: float) -> Smoother:
+    """Make a smoother for so many observations, from its name or from the user's function."""
+    if not callable(mode):
+        check_smoother(mode, span)
+        return partial(fit_curve, size=size, mode=mode, span=span)
+    da.require(span == "auto", f"span={span!r} is for a named mode; a function sets its own.")
+
+    def checked(z: Array, y: Array, w: Array) -> Curve:
+        curve = mode(z.copy(), y.copy(), w.copy())
+        if not isinstance(curve, Curve):
+            raise TypeError(f"mode must return a smooth_ref.Curve, not {type(curve).__name__}.")
+        return as_curve(curve, "mode returned a curve whose ")
+
+    return checked
+
+
 def fit_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float | str) -> Curve:
     """Smooth checked data that counts as `size` observations, with z and y on a scale near 1."""
     w = w * (size / w.sum())
@@ -86,6 +104,13 @@ def fit_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float 
     if mode in BASIS_MODES:
         return basis_curve(z, y, w, size, mode, span)
     return window_curve(z, y, w, size, mode, span)
+
+
+def sorted_by_z(z: Array, y: Array, w: Array) -> tuple[Array, Array, Array, Index]:
+    """Sort the points, and find where each run of tied z starts."""
+    order = np.argsort(z)
+    starts = np.flatnonzero(np.diff(z[order], prepend=-np.inf) > da.TIE_GAP)
+    return z[order], y[order], w[order], starts
 
 
 # Curves
@@ -168,6 +193,17 @@ class Curve:
         return Curve(knots=knots, values=f, slopes=s, df=self.df)
 
 
+def as_curve(curve: Curve, prefix: str = "") -> Curve:
+    """Check and convert a curve that comes from outside; the prefix opens any message."""
+    knots = da.as_numbers(f"{prefix}knots", curve.knots, (1,))
+    values = da.as_numbers(f"{prefix}values", curve.values, (1,))
+    slopes = da.as_numbers(f"{prefix}slopes", curve.slopes, (1,))
+    df = da.as_numbers(f"{prefix}df", curve.df, (0,))
+    da.require(len(knots) > 1 and (np.diff(knots) > 0).all(), f"{prefix}knots do not increase")
+    da.require(len(values) == len(slopes) == len(knots), f"{prefix}values or slopes are mis-sized")
+    return Curve(knots=knots, values=values, slopes=slopes, df=float(df))
+
+
 def flat_curve(level: float) -> Curve:
     """Make a constant."""
     return Curve(knots=np.array([-1.0, 1]), values=np.full(2, level), slopes=np.zeros(2), df=1.0)
@@ -208,9 +244,13 @@ MOST_MASS = 6.0  # and they stay below this
 MAX_DENSITY = 1e7  # of knots, against even ones: closer values are ties
 STEADY = 2.5  # half-waves, past which a bend also pays for its third derivative
 LONE_RATE = 8  # intervals of a lone smoother, by the size's fourth root: the penalty smooths
-LONE_INTERVALS = 100  # at most
-PIVOT = 1e-7  # per unit weight: a penalty amid PENALTIES, so that rounding spoils neither end
-PENALTIES = np.logspace(6, -16, 221)  # per unit weight: from a straight line to no smoothing
+USUAL_INTERVALS = 100  # at most, until the residuals call for more
+FINER = 3  # times as many intervals at each try: all tries cost little more than the last
+FINEST_INTERVALS = 1000  # the work is their cube
+DETAIL = 3.0  # standard errors of the neighbouring residuals' correlation, that call for more
+EXPLAINED = 1e-8  # of y's variance: residuals this small do not
+PIVOT = 1e-7  # per unit weight: a penalty amid those tried, so that rounding spoils neither end
+PENALTIES = np.logspace(13, -9, 221)  # in pivots: from a straight line to no smoothing
 GCV_COST = 1.4  # per degree of freedom; at 1, GCV now and then picks a curve through the noise
 END_DF = 0.75  # that the two ends add to a local line's degrees of freedom, as measured
 FEWEST_ROWS = 5  # in a window: R's least for the supersmoother
@@ -323,47 +363,70 @@ def basis_on(knots: Array, mode: str) -> Basis:
 
 def normal_equations(basis: Basis, z: Array, y: Array, w: Array) -> tuple[Array, Array]:
     """Sum B W B' and B W y for the shapes B at z, using only the four weights of each point."""
-    entries, weights = basis.weights(*locate(basis.knots, z))
     count = 2 * len(basis.knots)
     gram = np.zeros(count * count)
     moment = np.zeros(count)
-    for i, weighted in zip(entries, weights * w, strict=True):
-        gram += np.bincount((i * count + entries).ravel(), (weighted * weights).ravel(), len(gram))
-        moment += np.bincount(i, weighted * y, count)
+    for rows in da.row_blocks(len(z), EVALUATED_ROWS):
+        entries, weights = basis.weights(*locate(basis.knots, z[rows]))
+        weighted = weights * w[rows]  # (4, rows)
+        pairs = entries[:, None] * count + entries
+        np.add.at(gram, pairs.ravel(), (weighted[:, None] * weights).ravel())
+        moment += np.bincount(entries.ravel(), (weighted * y[rows]).ravel(), count)
     table = np.hstack([basis.values, basis.slopes])  # (m, count)
     return table @ gram.reshape(count, count) @ table.T, table @ moment  # eq:normal-equations
 
 
-def gcv(squares: Array, df: Array, size: float) -> Array:
+def gcv(squares: Array, df: Array | float, size: float) -> Array:
     """Estimate the squared error on new data by generalised cross-validation."""
     left = np.maximum(1 - GCV_COST * df / size, da.ROUNDING)
     return (squares + da.ROUNDING * size) / left**2  # eq:gcv
 
 
 def basis_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float | str) -> Curve:
-    """Fit a penalised spline or radial basis."""
-    M = int(min(LONE_RATE * size**0.25 + da.NUDGE, LONE_INTERVALS))
+    """Fit a penalised spline or radial basis, on finer knots while the residuals show detail."""
+    M = int(min(LONE_RATE * size**0.25 + da.NUDGE, USUAL_INTERVALS))
+    if not isinstance(span, str):
+        df = 2 * (70 / 81) / max(span, FEWEST_ROWS / size) + END_DF  # eq:span-df
+        return penalised_curve(z, y, w, mode, min(max(M, int(2 * df)), FINEST_INTERVALS), df)
+
+    z, y, w, starts = sorted_by_z(z, y, w)
+    finest = min(len(starts) - 1, len(z) // 2, FINEST_INTERVALS)
+    fits = []
+    while True:
+        curve = penalised_curve(z, y, w, mode, M)
+        r = y - curve(z)
+        fits.append((gcv(w @ r**2, curve.df, size), curve))
+        e = np.add.reduceat(w * r, starts) / np.sqrt(np.add.reduceat(w, starts))  # for each value
+        chance = DETAIL * math.sqrt(len(e)) * (w @ r**2) / len(z) + EXPLAINED * size
+        if finest <= M or e[1:] @ e[:-1] <= chance:  # eq:detail
+            return min(fits, key=lambda fit: fit[0])[1]
+        M = min(FINER * M, finest)
+
+
+def penalised_curve(z: Array, y: Array, w: Array, mode: str, M: int, df: float = 0) -> Curve:
+    """Fit on M intervals, with the penalty that gives these degrees of freedom or the least GCV."""
+    size = w.sum()
     basis = basis_on(lay_knots(quantile_marks(z, M)), mode).reaching(z, da.TIE_GAP)
     gram, moment = normal_equations(basis, z, y, w)
 
-    pivot = np.diag(np.where(np.arange(len(gram)) < 2, 0, PIVOT * size))
-    root = np.linalg.inv(np.linalg.cholesky(gram + pivot))
-    rough, U = np.linalg.eigh(root @ pivot @ root.T)  # eq:components
+    on_bends = PIVOT * size * min(USUAL_INTERVALS / M, 1) ** 4  # finer bends are fainter
+    pivot = np.where(np.arange(len(gram)) < 2, 0, on_bends)
+    root = np.linalg.inv(np.linalg.cholesky(gram + np.diag(pivot)))
+    rough, U = np.linalg.eigh(root * pivot @ root.T)  # eq:components
     rough[:2] = 0  # those of the constant and the line, exactly
     seen = rough < 1 - PIVOT
     rough = rough[seen]
     components = U.T[seen] @ root  # the coefficients of each
     signal = components @ moment
 
-    factors = 1 / (1 - rough + rough * PENALTIES[:, None] / PIVOT)  # (penalties, components)
-    df = factors @ (1 - rough)  # eq:smoother-df
-    if isinstance(span, str):
-        squares = w @ y**2 - (factors * (2 - factors * (1 - rough))) @ signal**2
-        penalty = PENALTIES[gcv(np.maximum(squares, 0), df, size).argmin()]
+    factors = 1 / (1 - rough + rough * PENALTIES[:, None])  # (penalties, components)
+    dfs = factors @ (1 - rough)  # eq:smoother-df
+    if df:
+        penalty = np.exp(np.interp(df, dfs, np.log(PENALTIES)))
     else:
-        wanted = 2 * (70 / 81) / max(span, FEWEST_ROWS / size) + END_DF  # eq:span-df
-        penalty = np.exp(np.interp(wanted, df, np.log(PENALTIES)))
-    factor = 1 / (1 - rough + rough * penalty / PIVOT)
+        squares = w @ y**2 - (factors * (2 - factors * (1 - rough))) @ signal**2
+        penalty = PENALTIES[gcv(np.maximum(squares, 0), dfs, size).argmin()]
+    factor = 1 / (1 - rough + rough * penalty)
     return basis.curve(factor * signal @ components, float(factor @ (1 - rough)))  # eq:ridge-fit
 
 
@@ -394,9 +457,7 @@ def window_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: flo
 
 def knot_groups(z: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
     """Sort by z, and merge ties and then neighbours into at most MAX_KNOTS weighted means."""
-    order = np.argsort(z)
-    z, y, w = z[order], y[order], w[order]
-    starts = np.flatnonzero(np.diff(z, prepend=-np.inf) > da.TIE_GAP)
+    z, y, w, starts = sorted_by_z(z, y, w)
     if len(starts) > MAX_KNOTS:
         lengths = np.minimum(np.diff(starts, append=len(z)), 2)  # a chance tie moves no other cut
         ends = lengths.cumsum()

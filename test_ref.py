@@ -217,7 +217,8 @@ def test_improving_a_term_takes_the_gauss_newton_step():
     loop = pr.Loop(rows=rows, smoother=lambda z, u, w: curve, max_iter=1, tol=0)
     term = pr.improve_term(loop, u[:, None], sm.Term(a, curve, np.ones(1)))
 
-    J = slow_jacobian(lambda a: curve(rows.X @ a), a)
+    z = rows.X @ a
+    J = np.mean([curve.slope(z + t) for t in np.arange(-99.5, 100) / 500], axis=0)[:, None] * rows.X
     step = ridge_solution(J, u - curve(rows.X @ a), rows.w, 0)
     close(term.direction, lin.unit(a + step) * np.linalg.norm(a), 1e-7)
 
@@ -237,7 +238,7 @@ def test_backfitting_lines_is_weighted_least_squares():
         return pr.backfit(loop, terms, rows.Y, pr.smooth_term)
 
     close(rows.Y - run(200, -1).residuals, rows.X @ ridge_solution(rows.X, rows.Y, rows.w, 0), 1e-7)
-    left = [rows.w @ run(k, -1).residuals[:, 0] ** 2 / 90 + pr.NEGLIGIBLE for k in (2, 3)]
+    left = [rows.w @ run(k, -1).residuals[:, 0] ** 2 / 90 + 1e-6 for k in (2, 3)]
     enough = left[0] / left[1] - 1 - 1 / 180
     assert [run(9, enough + shift).n_iter for shift in (1e-6, -1e-6)] == [3, 4]
 
@@ -281,11 +282,137 @@ def test_the_figure_of_merit_stops_the_loop():
         assert sizes == [1, 0]
 
 
-def test_the_classical_result_prints_briefly():
-    text = repr(pr.friedman_stuetzle(*sample()))
-    assert len(text) < 400
-    assert "terms kept: 2; converged" in text
-    assert "x2" in text
+@every_mode
+def test_a_dominant_term_hides_no_other(mode):
+    X = rng(0).uniform(-2, 2, (500, 3))
+    signal = 100 * X[:, 0] + np.cos(2 * X[:, 1])
+    fit = pr.friedman_stuetzle(X, signal + 0.1 * rng(1).normal(size=500), mode=mode)
+    assert len(fit.terms) == 2
+    assert np.mean((fit.predict(X) - signal) ** 2) < 0.1**2
+
+
+def test_a_smoothers_own_error_earns_no_term():
+    X = rng(1).normal(size=(1000, 3))
+    assert len(pr.friedman_stuetzle(X, np.sin(X.sum(axis=1) * 1.2)).terms) == 1
+
+
+def test_the_classical_loop_does_not_amplify_rounding():
+    X, y = vector_data("one output", 200)
+    moved = pr.friedman_stuetzle(3 * X, 7 * y + 1).predict(3 * X)
+    close(moved, 7 * pr.friedman_stuetzle(X, y).predict(X) + 1)
+
+
+# R's datasets::rock (BP Research; image analysis by Ronit Katz), by columns: area, peri, shape.
+ROCK = """4990 7002 7558 7352 7943 7979 9333 8209 8393 6425 9364 8624 10651 8868 9417 8874 10962
+    10743 11878 9867 7838 11876 12212 8233 6360 4193 7416 5246 6509 4895 6775 7894 5980 5318 7392
+    7894 3469 1468 3524 5267 5048 1016 5605 8793 3475 1651 5514 9718
+    2791.9 3892.6 3930.66 3869.32 3948.54 4010.15 4345.75 4344.75 3682.04 3098.65 4480.05 3986.24
+    4036.54 3518.04 3999.37 3629.07 4608.66 4787.62 4864.22 4479.41 3428.74 4353.14 4697.65 3518.44
+    1977.39 1379.35 1916.24 1585.42 1851.21 1239.66 1728.14 1461.06 1426.76 990.388 1350.76 1461.06
+    1376.7 476.322 1189.46 1644.96 941.543 308.642 1145.69 2280.49 1174.11 597.808 1455.88 1485.58
+    .0903296 .148622 .183312 .117063 .122417 .167045 .189651 .164127 .203654 .162394 .150944 .148141
+    .228595 .231623 .172567 .153481 .204314 .262727 .200071 .14481 .113852 .291029 .240077 .161865
+    .280887 .179455 .191802 .133083 .225214 .341273 .311646 .276016 .197653 .326635 .154192 .276016
+    .176969 .438712 .163586 .253832 .328641 .230081 .464125 .420477 .200744 .262651
+    .182453 .200447"""
+ROCK_PERM = np.repeat([6.3, 17.1, 119, 82.4, 58.6, 142, 740, 890, 950, 100, 1300, 580], 4)
+
+
+def test_pruning_rock_does_as_well_as_r():
+    # R 4.2.2, the median over 200 row orders of ppr(..., nterms = 2, max.terms = 5)$gof: 12.49.
+    # With nterms = 1 it is 19.76 in every order.
+    X = numbers(ROCK, 48).T
+    y = np.log(ROCK_PERM)
+    fit = pr.friedman_stuetzle(X, y, 2, max_components=5)
+    assert len(fit.terms) == 2
+    assert fit.rss[1] < 1.05 * 19.76
+    assert fit.rss[2] < min(12.49, pr.friedman_stuetzle(X, y, 2).rss[2])
+    close(fit.rss[0], 48 * y.var())
+    for size in range(2, 6):  # each is what a user gets who chooses that size
+        chosen = pr.friedman_stuetzle(X, y, size, max_components=5)
+        close(fit.rss[size], np.sum((y - chosen.predict(X)) ** 2))
+
+
+@pytest.mark.parametrize("size", [2, "auto"])
+def test_pruning_drops_the_needless_terms(size):
+    X, y = sample(n=400)
+    fit = pr.friedman_stuetzle(X, y, size, max_components=4, start=np.eye(4)[3])
+    assert len(fit.terms) == 2
+    assert cosines(fit.directions, [[1.5, 1, 0, 0], [0, -1, 1, 0]]).min() > 0.995
+
+
+def test_classical_loadings_agree_with_r():
+    # R 4.2.2, with i and X as above: a = sin(1.5*X[,1] + X[,2]); b = 0.5*(X[,3] - X[,2])^2
+    # Y = cbind(a + b, 2*a - b, b) + 0.1*cbind(sin(i^3), cos(i^3), sin(2*i^3))
+    # ppr(X, Y, nterms = 2, max.terms = 4): $alpha, $beta with each term's largest as 1, and $gof
+    directions = [[-0.00153, 0.70974, -0.70447], [0.83454, 0.55094, -0.00281]]
+    loadings = [[-0.99305, 1, -0.99442], [0.50581, 1, 0.00426]]
+    i = np.arange(1.0, 151)
+    X = 1.5 * np.sin(i[:, None] ** 2 / [7, 11, 13] + [0, 1, 2])
+    a = np.sin(1.5 * X[:, 0] + X[:, 1])
+    b = 0.5 * (X[:, 2] - X[:, 1]) ** 2
+    noise = 0.1 * np.transpose([np.sin(i**3), np.cos(i**3), np.sin(2 * i**3)])
+    Y = np.transpose([a + b, 2 * a - b, b]) + noise
+    fit = pr.friedman_stuetzle(X, Y, 2, max_components=4)
+    assert cosines(fit.directions, directions).min() > 0.9999
+    assert cosines(fit.loadings, loadings).min() > 0.999
+    assert fit.rss[2] == pytest.approx(2.024727, rel=0.2)
+    close(fit.rss[2], np.sum((Y - fit.predict(X)) ** 2))
+
+
+def test_a_straight_smoother_gives_reduced_rank_regression():
+    rows = make_table(q=3)
+    w = rows.w
+    fit = pr.friedman_stuetzle(rows.X, rows.Y, 1, mode=line_smoother, weights=w, tol=0)
+    full = rows.X @ ridge_solution(rows.X, rows.Y, w, 0)
+    v = np.linalg.svd(np.sqrt(w)[:, None] * full)[2][0]
+    close(fit.predict(rows.X), np.outer(full @ v, v), 0.02)
+    close(fit.rss[1], w @ np.sum((rows.Y - np.outer(full @ v, v)) ** 2, axis=1), 1e-4)
+
+
+def test_a_start_in_the_features_own_units_finds_a_hidden_wave():
+    X = rng(0).normal(size=(300, 12))
+    y = np.sin(4 * X.sum(axis=1) / 12**0.5)
+    units = np.geomspace(1e-3, 1e3, 12)
+    near = (1 + 0.1 * rng(1).normal(size=12)) / units
+    fit = pr.friedman_stuetzle(X * units, y, 1, start=near, mode="local_linear")
+    assert cosines(fit.directions * units, [np.ones(12)]) > 0.9999
+    assert fit.rss[1] < 0.1 * pr.friedman_stuetzle(X * units, y, 1, mode="local_linear").rss[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mode": lambda z, y, w: y}, "must return a smooth_ref.Curve, not ndarray"),
+        ({"mode": lambda z, y, w: sm.Curve(z, y, 0 * z, 2)}, "whose knots do not increase"),
+        ({"mode": lambda z, y, w: sm.Curve([0, 1], [0, np.nan], [0, 0], 2)}, "values has nan"),
+        ({"mode": lambda z, y, w: sm.Curve([0, 1], [0, 1], [0], 2)}, "slopes are mis-sized"),
+        ({"mode": line_smoother, "span": 0.5}, "span=0.5 is for a named mode"),
+        ({"mode": "loess"}, "mode must be one of"),
+        ({"start": [1, 2]}, "start has 2 weights in a direction; X has 4 features"),
+        ({"start": [[1, 0, 0, 0], [0, 0, 0, 0]]}, "do not vary along direction 1 of start"),
+        ({"start": [1, 0, np.inf, 0]}, "start has inf"),
+        ({"start": np.eye(4), "n_components": 2}, "4 directions, but the fit has at most 2"),
+        ({"n_components": 3, "max_components": 2}, "max_components=2 is below n_components=3"),
+    ],
+)
+def test_a_bad_smoother_start_or_size_is_named(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        pr.friedman_stuetzle(X_OK, Y_OK, **options)
+
+
+def test_the_classical_result_has_a_summary_and_a_plot():
+    X, y = sample()
+    fit = pr.friedman_stuetzle(X, y)
+    assert "terms kept: 2; converged" in fit.summary()
+    assert f"0: {200 * y.var():.4g}, 1: " in repr(fit)
+
+    pytest.importorskip("matplotlib").use("Agg")
+    points = fit.plot(X, y).axes[1].collections[0].get_offsets()
+    partial = y - fit.predict(X) + fit.terms[0](X)[:, 0]
+    close(points, np.transpose([X @ fit.directions[0], partial]))
+    assert len(pr.friedman_stuetzle(X, 0 * y).plot(X, y).axes) == 1
+    sys.modules["matplotlib.pyplot"].close("all")
 
 
 # ppr_ref: the regressor
@@ -329,22 +456,6 @@ def test_outputs_share_terms(mode):
     assert model.score(X, truth) > 0.99
     close(model.predict_terms(X).sum(axis=1) + model.intercept_, model.predict(X), 1e-7)
     assert Regressor().fit(X, y[:, None]).predict(X).shape == (400, 1)
-
-
-# R's datasets::rock (BP Research; image analysis by Ronit Katz), by columns: area, peri, shape.
-ROCK = """4990 7002 7558 7352 7943 7979 9333 8209 8393 6425 9364 8624 10651 8868 9417 8874 10962
-    10743 11878 9867 7838 11876 12212 8233 6360 4193 7416 5246 6509 4895 6775 7894 5980 5318 7392
-    7894 3469 1468 3524 5267 5048 1016 5605 8793 3475 1651 5514 9718
-    2791.9 3892.6 3930.66 3869.32 3948.54 4010.15 4345.75 4344.75 3682.04 3098.65 4480.05 3986.24
-    4036.54 3518.04 3999.37 3629.07 4608.66 4787.62 4864.22 4479.41 3428.74 4353.14 4697.65 3518.44
-    1977.39 1379.35 1916.24 1585.42 1851.21 1239.66 1728.14 1461.06 1426.76 990.388 1350.76 1461.06
-    1376.7 476.322 1189.46 1644.96 941.543 308.642 1145.69 2280.49 1174.11 597.808 1455.88 1485.58
-    .0903296 .148622 .183312 .117063 .122417 .167045 .189651 .164127 .203654 .162394 .150944 .148141
-    .228595 .231623 .172567 .153481 .204314 .262727 .200071 .14481 .113852 .291029 .240077 .161865
-    .280887 .179455 .191802 .133083 .225214 .341273 .311646 .276016 .197653 .326635 .154192 .276016
-    .176969 .438712 .163586 .253832 .328641 .230081 .464125 .420477 .200744 .262651
-    .182453 .200447"""
-ROCK_PERM = np.repeat([6.3, 17.1, 119, 82.4, 58.6, 142, 740, 890, 950, 100, 1300, 580], 4)
 
 
 def test_rock_beats_the_straight_line():
@@ -673,6 +784,19 @@ def test_the_spline_is_the_penalised_fit_with_the_least_gcv():
     curve = sm.fit_curve(z, Y, w, 101, "spline", "auto")
     close(curve(z), fitted, 1e-7)
     close(curve.df, df, 1e-7)
+
+
+@pytest.mark.parametrize("mode", sm.BASIS_MODES)
+@pytest.mark.parametrize("copies", [1, 4])
+def test_smoothers_follow_fine_detail(mode, copies):
+    z = np.linspace(0, 1, 1200 // copies).repeat(copies)
+    noise = 0.1 * rng(0).normal(size=1200)
+    cycles = np.sin(70 * np.pi * z)
+    assert np.mean((sm.smooth(z, cycles + noise, mode=mode)(z) - cycles) ** 2) < 0.1**2 / 4
+    peak = np.exp(-(((z - 0.4) / 0.005) ** 2) / 2)
+    assert sm.smooth(z, peak + noise / 5, mode=mode)(0.4) > 0.9
+    assert len(sm.smooth(z, np.sin(5 * z) + noise, mode=mode).knots) < 60
+    assert sm.smooth(z, noise, mode=mode, span=0.015).df == pytest.approx(116, abs=1)
 
 
 def test_a_parabola_keeps_its_ends():
@@ -1187,7 +1311,7 @@ def test_whitening_and_normalising():
 
 def start_cosine(X, y, truth):
     table = da.prepare(X, y[:, None], np.ones(len(y)))
-    a = jf.first_guess(table.rows.X, table.rows.Y, table.rows.w, [])
+    a = jf.first_guesses(table.rows.X, table.rows.Y, table.rows.w, [])[0]
     return cosines([a / table.units.scale], [truth])[0]
 
 
@@ -3006,6 +3130,9 @@ def smoother_vectors():
         curve = sm.smooth(**inputs)
         at = np.linspace(-4, 4, 9)
         yield "smooth", dict(inputs, at=at), dict(g=curve(at), slope=curve.slope(at), df=curve.df)
+    inputs = dict(z=z, y=(np.sin(20 * z) + 0.3 * wave(600)[300:]).round(4))
+    curve = sm.smooth(**inputs)
+    yield "smooth, on finer knots", dict(inputs, at=at), dict(g=curve(at), df=curve.df)
 
 
 def step_vectors():
@@ -3079,15 +3206,28 @@ def fit_vectors():
         outputs |= dict(predictions=predict(new), standard_errors=model.standard_error(new))
         inputs = dict(kind=saved["kind"], params=params, X=X, y=y, sample_weight=w, X_new=new)
         yield f"{covers}: saved entries, and results (probabilities) at X_new", inputs, outputs
+
+
+def classical_vectors():
     X, y = vector_data("one output", 200)
-    for size in ("auto", 1):
-        fit = pr.friedman_stuetzle(X, y, size)
-        outputs = dict(directions=fit.directions, predictions=fit.predict(1.5 * X[:5]))
-        yield "friedman_stuetzle", dict(X=X, y=y, n_components=size, X_new=1.5 * X[:5]), outputs
+    _, Y = vector_data("outputs", 200)
+    for covers, inputs in [
+        ("an automatic size", dict(y=y)),
+        ("one term", dict(y=y, n_components=1, weights=1 + np.arange(200) % 3)),
+        ("pruning", dict(y=y, n_components=2, max_components=4)),
+        ("pruning by merit", dict(y=y, max_components=3, mode="spline")),
+        ("loadings", dict(y=Y, n_components=3, mode="local_linear")),
+        ("a start", dict(y=y, n_components=2, start=[[0, 1, -1]], span=0.2)),
+    ]:
+        fit = pr.friedman_stuetzle(X, **inputs)
+        outputs = dict(directions=fit.directions, rss=list(fit.rss.items()), n_iter=fit.n_iter)
+        outputs["predictions"] = fit.predict(1.5 * X[:5])
+        yield f"friedman_stuetzle: {covers}", dict(inputs, X=X, X_new=1.5 * X[:5]), outputs
 
 
 def vectors():
     levels = [("equation", equation_vectors, 1e-8), ("smoother", smoother_vectors, 1e-7)]
+    levels += [("classical", classical_vectors, 1e-6)]
     levels += [("step", step_vectors, 1e-6), ("fit", fit_vectors, 1e-6)]
     entries = [
         dict(name=f"{level} {i}", note=note, tolerance=tolerance, inputs=inputs, outputs=outputs)
@@ -3103,6 +3243,7 @@ def vectors():
 PINNED = {
     ("equation 3", "bends"): [8.645662063, 5.95542498],
     ("smoother 1", "g"): [0.068465427, 0.068465417],
+    ("classical 2", "predictions"): [1.676350881, 1.821959406],
     ("step 2", "ridge"): [99.578026756, 0.134048543],
     ("fit 0", "predictions"): [1.635175443, 2.009877075],
     ("fit 3", "standard_errors"): [2.309411837, 1.095706789],
