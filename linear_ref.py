@@ -13,7 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,8 +24,9 @@ else:
     import data_ref as da
 
 Array = da.Array
+Function = Callable[[Array], ArrayLike]
 
-EPSILON = float(np.finfo(float).eps)
+EPSILON = float(np.finfo(float).eps)  # the relative gap between neighbouring numbers
 BLOCK_ROWS = 1000  # of a matrix, multiplied or factored at a time: they stay in the cache
 STEP_SIZES = (1, 1 / 3, 1 / 9, 1 / 27)  # of a pursuit, in turn; a shorter one is not worth taking
 MAX_UNKNOWNS = 10_000  # in one linear system: 800 MB a matrix
@@ -34,7 +35,8 @@ MAX_CELLS = 10**9  # of an array that a small input can ask for: 8 GB
 
 # Gradients
 
-LEAST_STEP, MOST_STEP = 1e-25, 1e14  # from 0, and per max(|x|, 1): f may have any scale to 1e±12
+LEAST_STEP = 1e-25  # from x = 0: short enough for an f whose scale is 1e-12
+MOST_STEP = 1e14  # per max(|x|, 1): long enough for an f whose scale is 1e12
 STEP_RATIO = math.e  # irrational, so that the steps keep time with no period, in f or its rounding
 CLEAR = 10.0  # a number stands clear of its error when it is this many times greater
 ERROR_RISE = 3.0  # past its least, an error rises less than this by chance, and more by f's shape
@@ -56,46 +58,59 @@ class Slope(NamedTuple):
         return abs(self.value) > CLEAR * self.error
 
 
-def differences(f: Callable[[Array], Any], x: Array, j: tuple[int, ...]) -> Iterator[Array]:
-    """Yield (h, f(x - h), f(x), f(x + h)) for growing steps in entry j, until f's domain ends."""
-    middle, size = float(da.as_numbers("f(x)", f(x.copy()), (0,))), abs(x[j])
+def moved_value(f: Function, x: Array, j: tuple[int, ...], change: float) -> float:
+    """Evaluate f with entry j of x changed; NaN outside its domain."""
+    moved = x.copy()
+    moved[j] += change
+    try:
+        return float(np.asarray(f(moved), float))
+    except (ArithmeticError, ValueError):
+        return math.nan
+
+
+def differences(f: Function, x: Array, j: tuple[int, ...]) -> Iterator[list[float]]:
+    """Yield (h, f(x - h), f(x + h)) for growing steps in entry j, until f's domain ends."""
+    size = abs(x[j])
     step = da.ROUNDING * size + da.TINY if size else LEAST_STEP
     while step / MOST_STEP < max(size, 1):
         h = (size + step) - size  # so that x ± h is exact
-        down, up = x.copy(), x.copy()
-        down[j], up[j] = x[j] - h, x[j] + h
-        try:
-            row = da.as_numbers("f", [h, float(f(down)), middle, float(f(up))])
-        except (ArithmeticError, ValueError):
+        row = [h, moved_value(f, x, j, -h), moved_value(f, x, j, h)]
+        if not np.isfinite(row).all():
             return
         yield row
         step *= STEP_RATIO
 
 
-def slopes(f: Callable[[Array], Any], x: Array, j: tuple[int, ...]) -> Iterator[Slope]:
+def slopes(f: Function, x: Array, j: tuple[int, ...]) -> Iterator[Slope]:
     """Estimate a partial derivative from each three steps in a row, shortest first."""
-    rows, noise = [], 0.0
+    middle = float(da.as_numbers("f(x)", f(x.copy()), (0,)))
+    rows = []
+    noise = 0.0
     for row in differences(f, x, j):
         rows.append(row)
         if len(rows) < 3:
             continue
-        h, below, middle, above = np.transpose(rows[-3:])
-        left, right = (middle - below) / h, (above - middle) / h
-        D, bend = (right + left) / 2, (right - left) / 2  # eq:central-difference
-        near, far = D[:2] - np.diff(D) / ((h[1:] / h[:2]) ** 2 - 1)  # eq:richardson
+        h, below, above = np.transpose(rows[-3:])  # (3,) each
+        left = (middle - below) / h
+        right = (above - middle) / h
+        central = (right + left) / 2  # eq:central-difference
+        bend = (right - left) / 2
+        near, far = central[:2] - np.diff(central) / ((h[1:] / h[:2]) ** 2 - 1)  # eq:richardson
         misfit = abs(near - far) + abs(bend[0] - bend[1] * (h[0] / h[1]))
         noise = max(noise, misfit * h[0])
-        steep, height = np.maximum(abs(left), abs(right)), np.maximum(abs(below), abs(above))
+        steep = np.maximum(abs(left), abs(right))
+        height = np.maximum(abs(below), abs(above))
         rounding = (EPSILON * (height + abs(x[j]) * steep[0]) / h).max()
         error = noise / h[0] + rounding  # eq:difference-error
-        yield Slope(near, error, 2 * da.ROUNDING * abs(bend[0] * (x[j] / h[0])), steep.max())
+        blur = 2 * da.ROUNDING * abs(bend[0] * (x[j] / h[0]))
+        yield Slope(value=near, error=error, blur=blur, steepness=steep.max())
         if h[0] > max(abs(x[j]), 1) and misfit > CLEAR * rounding:
             return  # steps this long serve only to get past rounding
 
 
-def best_slope(f: Callable[[Array], Any], x: Array, j: tuple[int, ...]) -> Slope:
+def best_slope(f: Function, x: Array, j: tuple[int, ...]) -> Slope:
     """Choose the estimate of least error, before longer steps lose sight of f's detail."""
-    best = Slope(math.nan, math.inf, 0.0, 0.0)
+    best = Slope(value=math.nan, error=math.inf, blur=0.0, steepness=0.0)
     with np.errstate(all="ignore"):
         for slope in slopes(f, x, j):
             if (slope.shows, -slope.error) > (best.shows, -best.error):
@@ -107,7 +122,7 @@ def best_slope(f: Callable[[Array], Any], x: Array, j: tuple[int, ...]) -> Slope
     return best
 
 
-def numeric_gradient(f: Callable[[Array], Any], x: ArrayLike) -> Array:
+def numeric_gradient(f: Function, x: ArrayLike) -> Array:
     """Estimate the gradient of a scalar function at x, of any shape, by central differences.
 
     Each entry finds its own step, in 40 to 200 calls of f. Outside its
@@ -119,9 +134,7 @@ def numeric_gradient(f: Callable[[Array], Any], x: ArrayLike) -> Array:
     return gradient
 
 
-def check_gradient(
-    f: Callable[[Array], Any], gradient: Callable[[Array], Any], x: ArrayLike
-) -> float:
+def check_gradient(f: Function, gradient: Function, x: ArrayLike) -> float:
     """Bound the relative error of the worst entry of ``gradient(x)``, by differences of f.
 
     Returns
@@ -139,9 +152,11 @@ def check_gradient(
     x = da.as_numbers("x", x)
     claimed = da.as_numbers("gradient(x)", gradient(x.copy()))
     da.require(claimed.shape == x.shape, f"gradient(x) has shape {claimed.shape}, but x {x.shape}.")
-    worst, doubts = 0.0, []
+    worst = 0.0
+    doubts = []
     for j in np.ndindex(x.shape):
-        g, slope = float(claimed[j]), best_slope(f, x, j)
+        g = float(claimed[j])
+        slope = best_slope(f, x, j)
         value, error, blur, steepness = slope
         level = abs(value) <= error + blur and (error <= GRADIENT_TOL * steepness or not steepness)
         if level and abs(g) <= blur:
@@ -185,7 +200,8 @@ def ascend(
 BATCH_STEP = 1e10  # per unit of variance: so long that a batch step is a step of the power method
 MINI_BATCH_STEP = 2.0  # per unit of variance and pass: short enough for rows in any order
 BATCH_ROUNDS = 100_000  # of batch ascent: tells apart variances that differ by 0.03%
-MINI_BATCH_ROUNDS, MINI_BATCH_TOL = 1000, 1e-5  # passes that each cost far more
+MINI_BATCH_ROUNDS = 1000  # fewer, since each pass costs far more
+MINI_BATCH_TOL = 1e-5  # a change in one pass; short steps would take too long to reach rounding
 MAX_MONOMIALS = 10**6  # more columns than any fit can use
 MAX_ROUNDS = 1000  # of the lasso, which can double its non-zero coefficients in each
 NEW_COORDINATES = 10  # per round of the lasso, beyond that doubling
@@ -193,9 +209,8 @@ NEW_COORDINATES = 10  # per round of the lasso, beyond that doubling
 
 def check_width(X: Array) -> None:
     """Check that a linear system with an unknown for each column fits in memory."""
-    da.require(
-        X.shape[1] <= MAX_UNKNOWNS, f"X has {X.shape[1]} columns; the limit is {MAX_UNKNOWNS}."
-    )
+    p = X.shape[1]
+    da.require(p <= MAX_UNKNOWNS, f"X has {p} columns; the limit is {MAX_UNKNOWNS}.")
 
 
 def unit(a: Array) -> Array:
@@ -205,7 +220,8 @@ def unit(a: Array) -> Array:
 
 def largest(a: Array) -> float:
     """Pick the entry of largest size; of entries equal up to rounding, the first."""
-    return float(a[np.argmax(np.abs(a) >= (1 - da.TIE_GAP) * np.abs(a).max())])
+    tied = np.abs(a) >= (1 - da.TIE_GAP) * np.abs(a).max()
+    return float(a[np.argmax(tied)])
 
 
 def variance_gradient(X: Array, a: Array) -> Array:
@@ -219,18 +235,22 @@ def leading_direction(X: Array, found: Array, batch_size: int | None) -> Array:
     def project(a: Array) -> Array:
         return unit(a - found.T @ (found @ a))
 
-    def gradient(b: Array, rows: slice) -> Array:
+    def gradient(a: Array, rows: slice) -> Array:
         batch = X[rows]
-        return variance_gradient(batch, b - a) + len(batch) / len(X) * full  # eq:anchored-gradient
+        share = len(batch) / len(X)
+        return variance_gradient(batch, a - anchor) + share * at_anchor  # eq:anchored-gradient
 
-    whole = batch_size is None
-    step = (BATCH_STEP if whole else MINI_BATCH_STEP) / (np.linalg.norm(X.T @ X) or 1.0)
-    a = project(project(np.sin((len(found) + 1) * np.sqrt(np.arange(X.shape[1]) + 2))))
-    for _ in range(BATCH_ROUNDS if whole else MINI_BATCH_ROUNDS):
-        full = variance_gradient(X, a)
-        *_, moved = ascend(gradient, a, len(X), step, batch_size, project)
-        change, a = np.abs(moved - a).max(), moved
-        if change <= (da.ROUNDING if whole else MINI_BATCH_TOL):
+    step = MINI_BATCH_STEP if batch_size else BATCH_STEP
+    rounds = MINI_BATCH_ROUNDS if batch_size else BATCH_ROUNDS
+    tolerance = MINI_BATCH_TOL if batch_size else da.ROUNDING
+    step /= float(np.linalg.norm(X.T @ X)) or 1.0
+    start = np.sin((len(found) + 1) * np.sqrt(np.arange(X.shape[1]) + 2))
+    a = project(project(start))  # the second time removes what rounding left
+    for _ in range(rounds):
+        anchor = a
+        at_anchor = variance_gradient(X, anchor)
+        *_, a = ascend(gradient, anchor, len(X), step, batch_size, project)
+        if np.abs(a - anchor).max() <= tolerance:
             return a
     da.warn_unconverged(f"Direction {len(found) + 1} did not converge: variances are too close.")
     return a
@@ -259,14 +279,13 @@ def principal_directions(
     da.check_rows("X", X, len(X))
     da.check_count("n_components", n_components)
     da.check_count("batch_size", batch_size, None)
-    da.require(
-        n_components <= X.shape[1], f"n_components must be at most X's {X.shape[1]} columns."
-    )
+    p = X.shape[1]
+    da.require(n_components <= p, f"n_components must be at most X's {p} columns.")
     check_width(X)
     X = X - X.mean(axis=0)
     if batch_size is None:
         X = np.linalg.qr(X, mode="r")  # at most p rows, with the same gradient
-    found = np.zeros((0, X.shape[1]))
+    found = np.zeros((0, p))
     for _ in range(n_components):
         X = X / (np.abs(X).max() + da.TINY)
         a = leading_direction(X, found, batch_size)
@@ -279,48 +298,68 @@ def polynomial_features(X: ArrayLike, degree: int) -> Array:
     """List every monomial of degree 1 to `degree`: for two columns a, b, a², ab, b², and so on."""
     X = da.as_features(X)
     da.check_count("degree", degree)
-    count = math.comb(X.shape[1] + degree, degree) - 1
-    most = min(MAX_CELLS // max(len(X), 1), MAX_MONOMIALS)
-    da.require(
-        count <= most, f"degree {degree} gives too many monomials; the limit here is {most}."
-    )
-    result = np.empty((len(X), count), order="F")
-    result[:, : X.shape[1]] = X
-    starts, end = list(range(X.shape[1])), X.shape[1]  # of the last degree, by first factor
+    n, p = X.shape
+    count = math.comb(p + degree, degree) - 1
+    limit = min(MAX_CELLS // max(n, 1), MAX_MONOMIALS)
+    message = f"degree {degree} gives too many monomials; the limit here is {limit}."
+    da.require(count <= limit, message)
+    result = np.empty((n, count), order="F")
+    result[:, :p] = X
+    starts = list(range(p))  # where the last degree's monomials with each first factor begin
+    filled = p
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(degree - 1):
-            last = end
-            for j, start in enumerate(starts):
-                starts[j], end = end, end + last - start
-                new = result[:, starts[j] : end]
-                np.multiply(result[:, [j]], result[:, start:last], out=new)  # eq:monomials
+            end = filled
+            for j in range(p):
+                lower = result[:, starts[j] : end]
+                starts[j] = filled
+                filled += lower.shape[1]
+                np.multiply(X[:, [j]], lower, out=result[:, starts[j] : filled])  # eq:monomials
     return da.as_numbers("the polynomial of X", result)
 
 
 class LinearModel(NamedTuple):
     """The function ``X @ coef + intercept``, and whether its iteration converged."""
 
-    coef: Array
-    intercept: Any
+    coef: Array  # (p,) or (p, q)
+    intercept: Array | float  # a number, or (q,)
     converged: bool
 
 
 def least_squares(X: Array, Y: Array, ridge: float = 0.0) -> Array:
     """Minimise |Y - X b|² + ridge |b|², taking the shortest b if there are many."""
     p = X.shape[1]
-    R: Any = np.zeros((0, p + Y.shape[1]))
+    R: Array = np.zeros((0, p + Y.shape[1]))  # the triangular factor of (X | Y)
     for rows in da.row_blocks(len(X), BLOCK_ROWS + p):
-        R = np.linalg.qr(np.vstack([R, np.hstack([X[rows], Y[rows]])]), mode="r")[:p]
-    U, s, Vt = np.linalg.svd(R[:, :p], full_matrices=False)
-    floor = 0 if ridge else EPSILON * max(X.shape) * s[0]
-    return (
-        Vt.T @ ((s > floor) * s / (s**2 + ridge + da.TINY) * (R[:, p:].T @ U)).T
-    )  # eq:least-squares
+        block = np.hstack([X[rows], Y[rows]])
+        R = np.asarray(np.linalg.qr(np.vstack([R, block]), mode="r"))[:p]
+    U, singular, Vt = np.linalg.svd(R[:, :p], full_matrices=False)
+    floor = 0 if ridge else EPSILON * max(X.shape) * singular[0]
+    gain = np.where(singular > floor, singular / (singular**2 + ridge + da.TINY), 0)
+    rotated = R[:, p:].T @ U  # (q, p)
+    return Vt.T @ (gain * rotated).T  # (p, q)  eq:least-squares
 
 
-def soft_threshold(x: Any, amount: Any) -> Any:
+def soft_threshold(x: Array, amount: Array | float) -> Array:
     """Move x towards 0 by the amount, stopping at 0."""
     return np.sign(x) * np.maximum(np.abs(x) - amount, 0)  # eq:soft-threshold
+
+
+def sign_steps(G: Array, target: Array, l1: Array, start: Array) -> Array:
+    """Move to the minimum for the signs of the start, dropping each coordinate that reaches 0."""
+    b = start.copy()
+    for _ in range(len(b)):  # each turn but the last drops a coordinate
+        active = np.flatnonzero((b != 0) | (l1 == 0))
+        pull = target - l1 * np.sign(b)
+        goal = np.linalg.solve(G[np.ix_(active, active)], pull[active])  # eq:sign-step
+        now = b[active]
+        flips = (goal * now < 0) & (l1[active] > 0)
+        reach = np.divide(now, now - goal, out=np.ones(len(active)), where=flips)
+        b[active] += reach.min(initial=1) * (goal - now)
+        if not flips.any():
+            break
+        b[active[reach.argmin()]] = 0
+    return b
 
 
 def penalised_quadratic(G: Array, target: Array, l1: Array, start: Array) -> tuple[Array, bool]:
@@ -328,33 +367,31 @@ def penalised_quadratic(G: Array, target: Array, l1: Array, start: Array) -> tup
     b = start.copy()
     for _ in range(MAX_ROUNDS):
         pull = target - G @ b
-        off = np.abs(pull - l1 * np.sign(b))
-        excess = np.where(b == 0, off - l1, off)  # eq:optimality
-        excess = excess - da.ROUNDING * (np.abs(target).max() + np.abs(G) @ np.abs(b))
+        imbalance = np.abs(pull - l1 * np.sign(b))
+        excess = np.where(b == 0, imbalance - l1, imbalance)  # eq:optimality
+        excess -= da.ROUNDING * (np.abs(target).max() + np.abs(G) @ np.abs(b))
         if excess.max() <= 0:
             return b, True
-        for j in np.argsort(-excess, kind="stable")[: NEW_COORDINATES + np.count_nonzero(b)]:
-            free = target[j] - G[j] @ b + G[j, j] * b[j]
-            b[j] = soft_threshold(free, l1[j]) / G[j, j]  # eq:coordinate-step
-        while (on := np.flatnonzero((b != 0) | (l1 == 0))).size:
-            pull = target - l1 * np.sign(b)
-            exact = np.linalg.solve(G[np.ix_(on, on)], pull[on])  # eq:sign-step
-            flips = (exact * b[on] < 0) & (l1[on] > 0)
-            reach = np.divide(b[on], b[on] - exact, out=np.ones(len(on)), where=flips)
-            b[on] += reach.min() * (exact - b[on])
-            if not flips.any():
-                break
-            b[on[reach.argmin()]] = 0
+        worst_first = np.argsort(-excess, kind="stable")
+        for j in worst_first[: NEW_COORDINATES + np.count_nonzero(b)]:
+            pull_at_zero = target[j] - G[j] @ b + G[j, j] * b[j]
+            b[j] = soft_threshold(pull_at_zero, l1[j]) / G[j, j]  # eq:coordinate-step
+        b = sign_steps(G, target, l1, b)
     return b, False
 
 
-def linear_problem(X: Array, l1: float, l2: float, weights: ArrayLike | None) -> tuple[Array, Any]:
-    """Check the arguments of a linear fit; return weights that sum to 1, and the rows to keep."""
+def check_penalties(l1: float, l2: float) -> None:
+    """Check the lasso and ridge penalties."""
     da.check_amount("l1", l1)
     da.check_amount("l2", l2)
-    w = da.as_weights("weights", weights, len(X))
-    w = w / w.max()
-    return w[w > 0] / w.sum(), slice(None) if w.all() else w > 0
+
+
+def weighted_rows(weights: ArrayLike | None, n: int) -> tuple[Array, da.Mask | slice]:
+    """Find the positive weights, scaled to sum to 1, and their rows."""
+    w = da.as_weights("weights", weights, n)
+    w = w / w.max()  # so that the sum cannot overflow
+    rows = slice(None) if w.all() else w > 0  # a slice saves a copy of X
+    return w[rows] / w.sum(), rows
 
 
 def linear_fit(
@@ -382,7 +419,8 @@ def linear_fit(
     """
     X = da.as_features(X)
     y = da.as_targets(y, len(X))
-    w, rows = linear_problem(X, l1, l2, weights)
+    check_penalties(l1, l2)
+    w, rows = weighted_rows(weights, len(X))
     Z, centre, scale = da.standardise(X[rows], w)
     Y = y[rows].reshape(len(w), -1)
     mean = w @ Y
@@ -392,23 +430,30 @@ def linear_fit(
     if l1:
         check_width(X)
         G = Z.T @ Z + np.diag(l2 / scale / scale + da.ROUNDING)
-        fits = [penalised_quadratic(G, t, l1 / scale, 0 * t) for t in Y.T @ Z]  # eq:elastic-net
-        coef, converged = np.transpose([b / scale for b, _ in fits]), all(ok for _, ok in fits)
+        coef: Array = np.zeros((X.shape[1], Y.shape[1]), order="F")
+        for o, target in enumerate(Y.T @ Z):
+            b, solved = penalised_quadratic(G, target, l1 / scale, coef[:, o])  # eq:elastic-net
+            coef[:, o] = b / scale
+            converged = converged and solved
+    elif l2:
+        coef = least_squares(Z * scale, Y, l2)
     else:
-        coef = least_squares(Z * scale, Y, l2) if l2 else least_squares(Z, Y) / scale[:, None]
+        coef = least_squares(Z, Y) / scale[:, None]
     if not converged:
         da.warn_unconverged(f"linear_fit did not converge in {MAX_ROUNDS} rounds.")
     intercept = mean - centre @ coef  # eq:intercept
     if y.ndim == 1:
-        coef, intercept = coef[:, 0], intercept[0]
-    return LinearModel(coef, intercept, converged)
+        return LinearModel(coef=coef[:, 0], intercept=intercept[0], converged=converged)
+    return LinearModel(coef=coef, intercept=intercept, converged=converged)
 
 
 # Linear classifiers
 
-PERCEPTRON_STEPS, LEAST_EPOCHS = 300_000, 10  # by default: it gives up within seconds
+PERCEPTRON_STEPS = 300_000  # by default: it gives up within seconds
+LEAST_EPOCHS = 10  # by default: a large table still gets several passes
 CELLS_PER_STEP = 5000  # of X take about as long as the overhead of one step
 NEWTON_STEPS = 50  # a maximum that exists is reached in about 10
+HALVINGS = 100  # of a Newton step: after these it is lost in rounding
 NEWTON_TOL = 1e-7  # change of log-odds in the last step; the next would be its square
 STALLED = 0.1  # steps that end right after one this long met rounding error, not a maximum
 
@@ -427,7 +472,8 @@ def with_intercept(X: Array) -> Array:
 
 def perceptron_gradient(X: Array, signs: Array, b: Array) -> Array:
     """Differentiate the summed margins of the rows that b gets wrong."""
-    return (signs * (signs * (X @ b) <= 0)) @ X  # eq:perceptron
+    wrong = signs * (X @ b) <= 0
+    return np.where(wrong, signs, 0) @ X  # eq:perceptron
 
 
 def perceptron(
@@ -466,12 +512,12 @@ def perceptron(
     signs = 2 * two_classes(da.as_labels(y, len(X))) - 1
     check_ascent(step, batch_size)
     da.check_count("epochs", epochs, None)
-    da.check_amount("l1", l1)
-    da.check_amount("l2", l2)
+    check_penalties(l1, l2)
     batch = min(batch_size or len(X), len(X))
     work = len(X) // batch + X.size // CELLS_PER_STEP + 2  # of one pass, in steps
     epochs = epochs or max(PERCEPTRON_STEPS // work, LEAST_EPOCHS)
-    amount = step * batch * (np.arange(X.shape[1]) > 0)
+    amount = np.full(X.shape[1], step * batch)  # of each penalty, in one step
+    amount[0] = 0  # the intercept has none
 
     def gradient(b: Array, rows: slice) -> Array:
         return perceptron_gradient(X[rows], signs[rows], b)
@@ -479,20 +525,21 @@ def perceptron(
     def shrink(b: Array) -> Array:
         return soft_threshold(b, amount * l1) / (1 + amount * l2)  # eq:proximal-step
 
+    project = shrink if l1 or l2 else np.asarray
     b: Array = np.zeros(X.shape[1])
     best = b
     fewest = len(X) + 1
     for _ in range(epochs):
-        *_, b = ascend(gradient, b, len(X), step, batch, shrink if l1 or l2 else np.asarray)
+        *_, b = ascend(gradient, b, len(X), step, batch, project)
         mistakes = int(np.count_nonzero(signs * (X @ b) <= 0))
+        if mistakes == 0:
+            return LinearModel(coef=b[1:], intercept=b[0], converged=True)
         if mistakes < fewest:
-            best, fewest = b, mistakes
-        if not mistakes:
-            break
-    else:
-        cause = "perhaps no line separates the classes"
-        da.warn_unconverged(f"perceptron did not converge in {epochs} epochs; {cause}.")
-    return LinearModel(best[1:], best[0], not fewest)
+            best = b
+            fewest = mistakes
+    cause = "perhaps no line separates the classes"
+    da.warn_unconverged(f"perceptron did not converge in {epochs} epochs; {cause}.")
+    return LinearModel(coef=best[1:], intercept=best[0], converged=False)
 
 
 def log_softmax(F: Array) -> Array:
@@ -506,9 +553,11 @@ def both_classes(log_odds: Array) -> Array:
     return np.array([0 * log_odds, log_odds])
 
 
-def logistic_gradient(X: Array, y: Array, b: Array, w: Any = 1.0) -> Array:
+def logistic_gradient(X: Array, y: Array, b: Array, w: Array | float = 1.0) -> Array:
     """Differentiate the weighted log likelihood of labels 0 and 1."""
-    return (w * (y - np.exp(log_softmax(both_classes(X @ b))[1]))) @ X  # eq:logistic-gradient
+    log_p = log_softmax(both_classes(X @ b))  # (2, n)
+    residual = y - np.exp(log_p[1])
+    return (w * residual) @ X  # eq:logistic-gradient
 
 
 def logistic_ascent(
@@ -545,21 +594,20 @@ def logistic_ascent(
     target = two_classes(da.as_labels(y, len(X)))
     check_ascent(step, batch_size)
     da.check_count("epochs", epochs)
-    cells = int(epochs) * -(-len(X) // (batch_size or len(X))) * X.shape[1]
-    da.require(
-        cells <= MAX_CELLS,
-        f"epochs asks for a path of {cells} numbers; the limit is {MAX_CELLS}.",
-    )
-    path = [np.zeros(X.shape[1]) if start is None else da.as_numbers("start", start, (1,))]
-    da.require(
-        len(path[0]) == X.shape[1], f"start needs {X.shape[1]} entries, the intercept first."
-    )
+    n, unknowns = X.shape
+    batches = math.ceil(n / (batch_size or n))
+    cells = int(epochs) * batches * unknowns
+    message = f"epochs asks for a path of {cells} numbers; the limit is {MAX_CELLS}."
+    da.require(cells <= MAX_CELLS, message)
+    first = np.zeros(unknowns) if start is None else da.as_numbers("start", start, (1,))
+    da.require(len(first) == unknowns, f"start needs {unknowns} entries, the intercept first.")
 
     def gradient(b: Array, rows: slice) -> Array:
         return logistic_gradient(X[rows], target[rows], b)
 
+    path = [first]
     for _ in range(epochs):
-        path.extend(ascend(gradient, path[-1], len(X), step, batch_size))
+        path.extend(ascend(gradient, path[-1], n, step, batch_size))
     return np.array(path)
 
 
@@ -599,31 +647,40 @@ def logistic_fit(
     X = da.as_features(X)
     labels = da.as_labels(y, len(X))
     check_width(X)
-    w, rows = linear_problem(X, l1, l2, weights)
+    check_penalties(l1, l2)
+    w, rows = weighted_rows(weights, len(X))
     target = two_classes(labels[rows])
     Z, centre, scale = da.standardise(X[rows], w)
     Z = with_intercept(Z)
-    lasso, ridge = np.append(0, l1 / scale), np.append(0, l2 / scale / scale)
+    lasso = np.append(0, l1 / scale)
+    ridge = np.append(0, l2 / scale / scale)
 
     objective = partial(logistic_objective, Z, target, w, lasso, ridge)
     b: Array = np.zeros(Z.shape[1])
-    change = 0.0
+    last_change = 0.0
     converged = False
     value, log_p = objective(b)
     for _ in range(NEWTON_STEPS):
-        weighted = Z * np.sqrt(w * np.exp(log_p.sum(axis=0)))[:, None]
+        curvature = w * np.exp(log_p.sum(axis=0))  # (n,) w P (1 - P)
+        weighted = Z * np.sqrt(curvature)[:, None]
         H = weighted.T @ weighted + da.ROUNDING * np.eye(len(b))
         pull = H @ b + logistic_gradient(Z, target, b, w)
         goal, solved = penalised_quadratic(H + np.diag(ridge), pull, lasso, b)  # eq:newton
-        before, change = change, np.abs(Z @ (goal - b)).max()
+        change = np.abs(Z @ (goal - b)).max()
         if change <= NEWTON_TOL:
-            b, converged = goal, bool(solved and before < STALLED)
+            b = goal
+            converged = bool(solved and last_change < STALLED)
             break
-        while (trial := objective(goal))[0] > value + da.ROUNDING:
+        ceiling = value + da.ROUNDING
+        for _ in range(HALVINGS):
+            value, log_p = objective(goal)
+            if value <= ceiling:
+                break
             goal = (goal + b) / 2
-        b, (value, log_p) = goal, trial
+        b = goal
+        last_change = change
     if not converged:
-        da.warn_unconverged(
-            "logistic_fit did not converge; if the classes are separable, set l1 or l2."
-        )
-    return LinearModel(b[1:] / scale, b[0] - centre @ (b[1:] / scale), converged)
+        advice = "if the classes are separable, set l1 or l2"
+        da.warn_unconverged(f"logistic_fit did not converge; {advice}.")
+    coef = b[1:] / scale
+    return LinearModel(coef=coef, intercept=b[0] - centre @ coef, converged=converged)
