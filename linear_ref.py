@@ -37,9 +37,11 @@ MAX_CELLS = 10**9  # of an array that a small input can ask for: 8 GB
 
 LEAST_STEP = 1e-25  # from x = 0: short enough for an f whose scale is 1e-12
 MOST_STEP = 1e14  # per max(|x|, 1): long enough for an f whose scale is 1e12
+LONG_STEP = 1e-6  # per |x|: a step beyond both this and 1 may pass over f's detail
 STEP_RATIO = math.e  # irrational, so that the steps keep time with no period, in f or its rounding
 CLEAR = 10.0  # a number stands clear of its error when it is this many times greater
 ERROR_RISE = 3.0  # past its least, an error rises less than this by chance, and more by f's shape
+MARGIN = 2.0  # errors are only estimated, so a claim is wrong if it is this many of them away
 GRADIENT_TOL = 1e-6  # the relative error of a right gradient, at most
 GRADIENT_GOAL = 1e-10  # a relative error at which no further step is tried
 
@@ -49,23 +51,8 @@ class Slope(NamedTuple):
 
     value: float
     error: float  # a bound on it
-    blur: float  # the change in the derivative when x is rounded
-    steepness: float  # of f, on either side, out to the longest step
-
-    @property
-    def shows(self) -> bool:
-        """Tell whether the value stands clear of its error."""
-        return abs(self.value) > CLEAR * self.error
-
-
-def moved_value(f: Function, x: Array, j: tuple[int, ...], change: float) -> float:
-    """Evaluate f with entry j of x changed; NaN outside its domain."""
-    moved = x.copy()
-    moved[j] += change
-    try:
-        return float(np.asarray(f(moved), float))
-    except (ArithmeticError, ValueError):
-        return math.nan
+    rounding: float  # the part of the error that rounding explains
+    step: float
 
 
 def differences(f: Function, x: Array, j: tuple[int, ...]) -> Iterator[list[float]]:
@@ -73,59 +60,64 @@ def differences(f: Function, x: Array, j: tuple[int, ...]) -> Iterator[list[floa
     size = abs(x[j])
     step = da.ROUNDING * size + da.TINY if size else LEAST_STEP
     while step / MOST_STEP < max(size, 1):
-        h = (size + step) - size  # so that x ± h is exact
-        row = [h, moved_value(f, x, j, -h), moved_value(f, x, j, h)]
-        if not np.isfinite(row).all():
+        h = np.zeros(x.shape)
+        h[j] = (size + step) - size  # so that x ± h is exact
+        try:
+            row = da.as_numbers("f", [h[j], f(x - h), f(x + h)])
+        except (ArithmeticError, ValueError):
             return
-        yield row
+        yield row.tolist()
         step *= STEP_RATIO
 
 
-def slopes(f: Function, x: Array, j: tuple[int, ...]) -> Iterator[Slope]:
-    """Estimate a partial derivative from each three steps in a row, shortest first."""
+@np.errstate(all="ignore")
+def best_slope(f: Function, x: Array, j: tuple[int, ...]) -> Slope:
+    """Estimate a partial derivative from each three steps in a row, and keep the best."""
     middle = float(da.as_numbers("f(x)", f(x.copy()), (0,)))
-    rows = []
+    size = abs(x[j])
+    best = Slope(value=math.nan, error=math.inf, rounding=0.0, step=1.0)
+    best_shows = False
     noise = 0.0
+    steepness = 0.0  # at the last step that is not long
+    grain = da.ROUNDING  # divides every value of f, and so reveals digits lost by cancellation
+    rows = []
     for row in differences(f, x, j):
         rows.append(row)
+        for value in row[1:]:
+            grain = min(grain, 1 / value.as_integer_ratio()[1])
         if len(rows) < 3:
             continue
         h, below, above = np.transpose(rows[-3:])  # (3,) each
-        left = (middle - below) / h
-        right = (above - middle) / h
-        central = (right + left) / 2  # eq:central-difference
-        bend = (right - left) / 2
+        central = (above - below) / (2 * h)  # eq:central-difference
+        bend = ((above - middle) + (below - middle)) / (2 * h)
         near, far = central[:2] - np.diff(central) / ((h[1:] / h[:2]) ** 2 - 1)  # eq:richardson
         misfit = abs(near - far) + abs(bend[0] - bend[1] * (h[0] / h[1]))
         noise = max(noise, misfit * h[0])
-        steep = np.maximum(abs(left), abs(right))
-        height = np.maximum(abs(below), abs(above))
-        rounding = (EPSILON * (height + abs(x[j]) * steep[0]) / h).max()
+        steep = abs(central[0]) + abs(bend[0])
+        height = np.maximum(abs(below), abs(above)) + size * steep
+        rounding = EPSILON * (height / h).max() + 2 * da.ROUNDING * abs(bend[0]) * (size / h[0])
         error = noise / h[0] + rounding  # eq:difference-error
-        blur = 2 * da.ROUNDING * abs(bend[0] * (x[j] / h[0]))
-        yield Slope(value=near, error=error, blur=blur, steepness=steep.max())
-        if h[0] > max(abs(x[j]), 1) and misfit > CLEAR * rounding:
-            return  # steps this long serve only to get past rounding
 
-
-def best_slope(f: Function, x: Array, j: tuple[int, ...]) -> Slope:
-    """Choose the estimate of least error, before longer steps lose sight of f's detail."""
-    best = Slope(value=math.nan, error=math.inf, blur=0.0, steepness=0.0)
-    with np.errstate(all="ignore"):
-        for slope in slopes(f, x, j):
-            if (slope.shows, -slope.error) > (best.shows, -best.error):
-                best = slope
-            best = best._replace(steepness=max(best.steepness, slope.steepness))
-            enough = best.error < GRADIENT_GOAL * abs(best.value)
-            if enough or (best.shows and slope.error > ERROR_RISE * best.error):
-                break
-    return best
+        shows = abs(near) > CLEAR * error
+        long = h[0] > max(LONG_STEP * size, 1)  # serves only to lift a slope out of rounding
+        if not long:
+            steepness = steep
+        if (shows or not long) and (shows, -error) >= (best_shows, -best.error):
+            best = Slope(value=near, error=error, rounding=rounding, step=h[0])
+            best_shows = shows
+        enough = best.error < GRADIENT_GOAL * abs(best.value)
+        rising = best_shows and error > ERROR_RISE * best.error
+        if enough or rising or (long and misfit > CLEAR * rounding):
+            break
+    hidden = grain / best.step
+    rounding = best.rounding + hidden + da.ROUNDING * steepness
+    return best._replace(error=best.error + hidden, rounding=rounding)
 
 
 def numeric_gradient(f: Function, x: ArrayLike) -> Array:
     """Estimate the gradient of a scalar function at x, of any shape, by central differences.
 
-    Each entry finds its own step, in 40 to 200 calls of f. Outside its
+    Each entry finds its own step, usually in 40 to 200 calls of f. Outside its
     domain f may give NaN or infinity, or raise ValueError or ArithmeticError.
     """
     x = da.as_numbers("x", x)
@@ -135,19 +127,20 @@ def numeric_gradient(f: Function, x: ArrayLike) -> Array:
 
 
 def check_gradient(f: Function, gradient: Function, x: ArrayLike) -> float:
-    """Bound the relative error of the worst entry of ``gradient(x)``, by differences of f.
+    """Find the greatest relative error that differences of f can see in ``gradient(x)``.
 
     Returns
     -------
     float
         Less than 1e-6 for a right gradient, about 0.01 if an entry is 1% off, and 2 for a wrong
-        sign. If no entry is clearly wrong but differences cannot confirm one, as at a kink or
-        where rounding hides the slope, it warns and returns infinity.
+        sign. If no entry is wrong but f is too rough to confirm one, as at a kink or with noise
+        beyond the rounding of its value, it warns and returns infinity.
 
     Notes
     -----
-    Only f's computed values are seen. A slope that is all lost in their rounding passes as 0, and
-    a ripple in their last two digits counts as rounding.
+    Only f's computed values are seen, so an error that is lost in their rounding passes. An entry
+    that barely moves f is checked to fewer digits, or to none. If f cancels large terms and then
+    scales what is left, its rounding is underestimated, and such an entry can fail though right.
     """
     x = da.as_numbers("x", x)
     claimed = da.as_numbers("gradient(x)", gradient(x.copy()))
@@ -155,19 +148,14 @@ def check_gradient(f: Function, gradient: Function, x: ArrayLike) -> float:
     worst = 0.0
     doubts = []
     for j in np.ndindex(x.shape):
-        g = float(claimed[j])
+        claim = float(claimed[j])
         slope = best_slope(f, x, j)
-        value, error, blur, steepness = slope
-        level = abs(value) <= error + blur and (error <= GRADIENT_TOL * steepness or not steepness)
-        if level and abs(g) <= blur:
-            continue  # eq:zero-gradient
-        gap = abs(g - value)
-        bound = (gap + error) / (max(abs(g), abs(value)) + da.TINY)  # eq:gradient-error
-        wrong = gap > CLEAR * error and (level or slope.shows)
-        if bound < GRADIENT_TOL or wrong:
-            worst = max(worst, float(bound))
-        else:
-            doubts.append(f"entry {list(j)} is {g:.7g}, and they give {value:.7g} ± {error:.1g}")
+        gap = abs(claim - slope.value)
+        if gap > MARGIN * slope.error:
+            worst = max(worst, float(gap / max(abs(claim), abs(slope.value))))  # eq:gradient-error
+        elif slope.error > CLEAR * slope.rounding + GRADIENT_TOL * abs(claim):
+            estimate = f"{slope.value:.7g} ± {slope.error:.1g}"
+            doubts.append(f"entry {list(j)} is {claim:.7g}, and they give {estimate}")
     if doubts and worst < GRADIENT_TOL:
         da.warn(f"Differences cannot decide: {doubts[0]}. Check at another x.", RuntimeWarning)
         return math.inf

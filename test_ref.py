@@ -1774,14 +1774,61 @@ def test_only_zero_passes_where_f_is_level(f):
         (abs, 0, [-1, 0, 1]),
         (lambda x: max(x, 0), 0, [0, 0.5, 1]),
         (np.sqrt, 0, [0, 1]),
-        (lambda x: 1e15 + np.sin(x), 0, [-1, 0, 1]),
-        (lambda x: 1e10 + np.sin(x), 0, [1, 1.00001]),
+        (np.sign, 0, [0, 1]),
+        (lambda x: abs(x) + np.cosh(10 * x), 0, [0, 1]),
+        (lambda x: np.sin(np.float32(x)), 1, [math.cos(1)]),
     ],
 )
 def test_the_check_says_when_differences_cannot_decide(f, x, claims):
     for claim in claims:
         with pytest.warns(RuntimeWarning, match="cannot decide"):
             assert pr.check_gradient(f, lambda _, g=claim: g, x) == math.inf
+
+
+def log_sum_exp(v):
+    return np.log(np.exp(v).sum())
+
+
+def softmax(v):
+    return np.exp(v) / np.exp(v).sum()
+
+
+SIZES = np.geomspace(1, 1e-18, 10)
+UNEVEN_GRADIENTS = {  # f, its gradient, and the spread of x
+    "log-sum-exp": (log_sum_exp, softmax, 5),
+    "wide log-sum-exp": (log_sum_exp, softmax, 50),
+    "cross-entropy": (lambda v: log_sum_exp(v) - max(v), lambda v: softmax(v) - (v == max(v)), 20),
+    "softplus": (lambda v: np.logaddexp(0, v).sum(), lambda v: 1 / (1 + np.exp(-v)), 20),
+    "waves": (lambda v: 2 + SIZES @ np.sin(v), lambda v: SIZES * np.cos(v), 30),
+}
+
+
+@pytest.mark.parametrize("name", UNEVEN_GRADIENTS)
+def test_entries_that_barely_move_f_pass_when_right_and_fail_when_wrong(name):
+    f, gradient, spread = UNEVEN_GRADIENTS[name]
+    for seed in range(20):
+        assert pr.check_gradient(f, gradient, spread * rng(seed).normal(size=10)) < 1e-6
+
+    x = spread * rng(0).normal(size=10)
+    sizes = np.abs(gradient(x))
+    faintest = np.where(sizes > 1e-10, sizes, np.inf).argmin()
+    for factor, error in [(-1, 2), (0.99, 0.01)]:
+        claim = gradient(x)
+        claim[faintest] *= factor
+        assert_allclose(pr.check_gradient(f, lambda _, g=claim: g, x), error, rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("offset", "lost", "seen"),
+    [(1e10, 1.00001, 1.01), (1e12, 1.0001, 1.01), (1e15, 0, 10), (1e17, -1, 1000)],
+)
+def test_only_an_error_lost_in_rounding_passes(offset, lost, seen):
+    def error(claim):
+        return pr.check_gradient(lambda x: offset + np.sin(x), lambda _: claim, 0)
+
+    assert error(1) == 0
+    assert error(lost) == 0
+    assert 0.005 < error(seen) < 2
 
 
 def test_a_wrong_entry_outweighs_an_undecided_one():
