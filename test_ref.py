@@ -1970,8 +1970,9 @@ def test_linear_models_match_scikit_learn():
     X, y = sample()
     theirs = models.ElasticNet(alpha=0.1, l1_ratio=0.3, tol=1e-14).fit(X, y)
     close(pr.linear_fit(X, y, l1=0.03, l2=0.07).coef, theirs.coef_)
-    theirs = models.LogisticRegression(C=0.1, solver="newton-cholesky", tol=1e-12).fit(X, y > 1)
-    close(pc.logistic_fit(X, y > 1, l2=1 / 20).coef, theirs.coef_[0], 1e-8)
+    # Their default penalty is 1 on the summed loss. Its keyword differs between versions.
+    theirs = models.LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y > 1)
+    close(pc.logistic_fit(X, y > 1, l2=1 / len(X)).coef, theirs.coef_[0], 1e-8)
 
 
 def test_unfinished_linear_iterations_warn(monkeypatch):
