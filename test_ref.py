@@ -1696,10 +1696,11 @@ def test_numeric_gradient():
 
 @pytest.mark.parametrize(("size", "offset"), [(1, 0), (1e12, 0), (1e-12, 0), (1, 1e12)])
 def test_check_gradient_at_any_size(size, offset):
+    def f(v):
+        return offset + size * np.sum(v**3)
+
     def error(factor, x):
-        return pr.check_gradient(
-            lambda v: offset + size * np.sum(v**3), lambda v: factor * size * v**2, x
-        )
+        return pr.check_gradient(f, lambda v: factor * size * v**2, x)
 
     assert error(3, [1, -2]) < 1e-6
     assert error(3, [0, 0]) < 1e-6
@@ -1712,12 +1713,20 @@ def test_check_gradient_at_an_exact_minimum(seed):
     b = rng(seed).normal(size=4)
     G = X.T @ X
     h = X.T @ (X @ b)
-    assert pr.check_gradient(lambda v: np.sum((X @ (v - b)) ** 2) / 2, lambda v: G @ v - h, b) == 0
+
+    def half_squares(v):
+        return np.sum((X @ (v - b)) ** 2) / 2
+
+    assert pr.check_gradient(half_squares, lambda v: G @ v - h, b) == 0
 
 
 def test_ascent_takes_batches_in_order():
     rows = np.array([1.0, 2, 3, 4, 5])
-    path = lin.ascend(lambda x, batch: rows[batch].sum(), 0, 5, 0.5, 2, lambda x: min(x, 7))
+
+    def gradient(x, batch):
+        return rows[batch].sum()
+
+    path = lin.ascend(gradient, x=0, n=5, step=0.5, batch_size=2, project=lambda x: min(x, 7))
     close(list(path), [1.5, 5, 7])
 
 
@@ -1751,10 +1760,11 @@ def test_each_entry_is_judged_at_its_own_size(seed):
     sizes = 10 ** rng(seed).uniform(-12, 12, 4)
     x = sizes * [0, 1, -0.5, 2]
 
+    def f(v):
+        return np.sin(v / sizes).sum()
+
     def error(factors):
-        return pr.check_gradient(
-            lambda v: np.sin(v / sizes).sum(), lambda v: factors * np.cos(v / sizes) / sizes, x
-        )
+        return pr.check_gradient(f, lambda v: factors * np.cos(v / sizes) / sizes, x)
 
     assert error(1) < 1e-6
     close([error(1 - wrong / 2) for wrong in np.eye(4)], 0.5, 1e-6)
@@ -1846,9 +1856,16 @@ def test_differences_need_a_finite_number_around_x():
 
 def test_first_principal_direction_of_a_line():
     t = np.arange(10.0)
-    close(pr.principal_directions(np.transpose([t + 5, 0.75 * t]), 2), [[0.8, 0.6], [-0.6, 0.8]])
+    X = np.transpose([t + 5, 0.75 * t])
+    close(pr.principal_directions(X, 2), [[0.8, 0.6], [-0.6, 0.8]])
+
+
+def test_the_variance_gradient_matches_differences():
     X = sample()[0]
-    half = lambda a: np.sum((X @ a) ** 2) / 2  # noqa: E731
+
+    def half(a):
+        return np.sum((X @ a) ** 2) / 2
+
     assert pr.check_gradient(half, lambda a: lin.variance_gradient(X, a), X[0]) < 1e-6
 
 
@@ -1866,7 +1883,8 @@ def test_principal_directions_match_the_svd(scales, batch_size, tolerance):
     X = sample(n=100)[0] @ (np.eye(4) + 0.2) * scales
     X = X[np.argsort(X[:, 0])]
     expected = np.linalg.svd(X - X.mean(axis=0))[2]
-    expected *= np.sign(expected[range(4), np.abs(expected).argmax(axis=1)])[:, None]
+    for direction in expected:
+        direction *= np.sign(max(direction, key=abs))
     close(pr.principal_directions(X, 4, batch_size=batch_size), expected, tolerance)
 
 
@@ -1879,8 +1897,11 @@ def test_principal_directions_without_variance_are_still_orthonormal(batch_size)
 
 def test_polynomial_features_are_all_monomials():
     X = sample(n=5, p=3)[0]
-    powers = [c for d in (1, 2, 3) for c in itertools.combinations_with_replacement(range(3), d)]
-    close(pr.polynomial_features(X, 3), np.transpose([X[:, c].prod(axis=1) for c in powers]))
+    expected = []
+    for degree in (1, 2, 3):
+        for factors in itertools.combinations_with_replacement(range(3), degree):
+            expected.append(X[:, factors].prod(axis=1))
+    close(pr.polynomial_features(X, 3), np.transpose(expected))
 
 
 # NIST's Statistical Reference Datasets, with their certified coefficients, the intercept first.
@@ -1928,10 +1949,11 @@ def test_ridge_in_closed_form_with_weights_and_many_targets():
 def test_least_squares_on_deficient_and_badly_scaled_columns():
     X, y = sample()
     plain = pr.linear_fit(X, y).coef
-    fit = pr.linear_fit(np.column_stack([X * [1e-9, 1e9, 1, 1], X[:, 3], 0 * y + 0.1]), y)
-    assert_allclose(
-        fit.coef, [*(plain * [1e9, 1e-9, 1, 0.5]), plain[3] / 2, 0], rtol=1e-9, atol=1e-30
-    )
+    twin = X[:, 3]
+    constant = np.full(len(X), 0.1)
+    fit = pr.linear_fit(np.column_stack([X * [1e-9, 1e9, 1, 1], twin, constant]), y)
+    expected = [*(plain * [1e9, 1e-9, 1, 0.5]), plain[3] / 2, 0]
+    assert_allclose(fit.coef, expected, rtol=1e-9, atol=1e-30)
 
 
 def test_lasso_on_an_orthonormal_design_is_soft_thresholding():
@@ -1990,31 +2012,45 @@ def test_perceptron_by_hand():
     fit = pc.perceptron(X, y)
     assert fit.converged
     assert [*fit.coef, fit.intercept] == [1, 1, -3]
+
+
+def test_a_penalised_perceptron_step_by_hand():
     fit = pc.perceptron([[2, 0.1], [-2, 0]], ["yes", "no"], step=0.5, batch_size=2, l1=0.25, l2=1)
     close([*fit.coef, fit.intercept], [(2 - 0.25) / 2, 0, 0])
-    X = sample()[0]
-    signs = 2.0 * sample(Classifier)[1] - 1
-    margins = lambda b: np.minimum(signs * (X @ b), 0).sum()  # noqa: E731
+
+
+def test_the_perceptron_gradient_matches_differences():
+    X, y = sample(Classifier)
+    signs = 2.0 * y - 1
+
+    def margins(b):
+        return np.minimum(signs * (X @ b), 0).sum()
+
     assert pr.check_gradient(margins, lambda b: lin.perceptron_gradient(X, signs, b), X[0]) < 1e-6
 
 
-def test_perceptron_says_when_no_line_separates():
+def test_perceptron_says_when_no_line_separates(monkeypatch):
+    monkeypatch.setattr(lin, "PERCEPTRON_STEPS", 3000)
     with pytest.warns(UserWarning, match="no line separates"):
         assert not pc.perceptron([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]).converged
 
 
-def test_softmax_and_the_logistic_gradient():
-    close(np.exp(lin.log_softmax(np.log([1.0, 2, 5]) + 900)), [1 / 8, 2 / 8, 5 / 8])
+def test_softmax_does_not_overflow():
+    scores = np.log([1.0, 2, 5]) + 900
+    close(np.exp(lin.log_softmax(scores)), [1 / 8, 2 / 8, 5 / 8])
+
+
+def test_the_logistic_gradient_and_objective():
     X, y = sample(Classifier)
     w = rng(1).uniform(size=200)
-    likelihood = lambda b: w @ (y * (X @ b) - np.logaddexp(0, X @ b))  # noqa: E731
-    assert pr.check_gradient(likelihood, lambda b: lin.logistic_gradient(X, y, b, w), X[0]) < 1e-6
+
+    def likelihood(b):
+        return w @ (y * (X @ b) - np.logaddexp(0, X @ b))
+
     b = X[0]
-    l1 = np.full(4, 2)
-    l2 = np.full(4, 6)
-    close(
-        lin.logistic_objective(X, y, w, l1, l2, b)[0], 2 * sum(abs(b)) + 3 * b @ b - likelihood(b)
-    )
+    assert pr.check_gradient(likelihood, lambda v: lin.logistic_gradient(X, y, v, w), b) < 1e-6
+    objective, _ = lin.logistic_objective(X, y, w, l1=np.full(4, 2), l2=np.full(4, 6), b=b)
+    close(objective, 2 * sum(abs(b)) + 3 * b @ b - likelihood(b))
 
 
 @pytest.mark.parametrize("batch_size", [None, 4, 1])
@@ -2023,10 +2059,13 @@ def test_logistic_ascent_by_loops(batch_size):
     size = batch_size or 10
     path = [np.ones(5)]
     for first in 3 * list(range(0, 10, size)):
-        rows = [(np.append(1, X[i]), y[i]) for i in range(first, min(first + size, 10))]
-        path.append(
-            path[-1] + 0.1 * sum((t - 1 / (1 + math.exp(-x @ path[-1]))) * x for x, t in rows)
-        )
+        b = path[-1]
+        gradient = np.zeros(5)
+        for i in range(first, min(first + size, 10)):
+            x = np.append(1, X[i])
+            probability = 1 / (1 + math.exp(-x @ b))
+            gradient += (y[i] - probability) * x
+        path.append(b + 0.1 * gradient)
     close(pc.logistic_ascent(X, y, step=0.1, epochs=3, batch_size=batch_size, start=path[0]), path)
 
 
@@ -2043,7 +2082,8 @@ def test_logistic_fit_is_optimal(l1, l2):
     w = rng(1).dirichlet(np.ones(200))
     X = np.column_stack([X * np.geomspace(10, 0.1, 8) + 3, X[:, 0], 0 * y])
     fit = pc.logistic_fit(X, y, l1=l1, l2=l2, weights=w)
-    residual = w * (y - 1 / (1 + np.exp(-X @ fit.coef - fit.intercept)))
+    probability = 1 / (1 + np.exp(-X @ fit.coef - fit.intercept))
+    residual = w * (y - probability)
     assert fit.converged
     assert abs(residual.sum()) < 1e-10
     assert_optimal(residual @ X - l2 * fit.coef, fit.coef, l1)
