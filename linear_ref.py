@@ -114,6 +114,7 @@ def best_slope(f: Function, x: Array, j: tuple[int, ...]) -> Slope:
     return best._replace(error=best.error + hidden, rounding=rounding)
 
 
+@da.allows_underflow
 def numeric_gradient(f: Function, x: ArrayLike) -> Array:
     """Estimate the gradient of a scalar function at x, of any shape, by central differences.
 
@@ -126,6 +127,7 @@ def numeric_gradient(f: Function, x: ArrayLike) -> Array:
     return gradient
 
 
+@da.allows_underflow
 def check_gradient(f: Function, gradient: Function, x: ArrayLike) -> float:
     """Find the greatest relative error that differences of f can see in ``gradient(x)``.
 
@@ -244,6 +246,7 @@ def leading_direction(X: Array, found: Array, batch_size: int | None) -> Array:
     return a
 
 
+@da.allows_underflow
 def principal_directions(
     X: ArrayLike, n_components: int, *, batch_size: int | None = None
 ) -> Array:
@@ -282,6 +285,7 @@ def principal_directions(
     return found
 
 
+@da.allows_underflow
 def polynomial_features(X: ArrayLike, degree: int) -> Array:
     """List every monomial of degree 1 to `degree`: for two columns a, b, a², ab, b², and so on."""
     X = da.as_features(X)
@@ -382,6 +386,7 @@ def weighted_rows(weights: ArrayLike | None, n: int) -> tuple[Array, da.Mask | s
     return w[rows] / w.sum(), rows
 
 
+@da.allows_underflow
 def linear_fit(
     X: ArrayLike,
     y: ArrayLike,
@@ -464,6 +469,7 @@ def perceptron_gradient(X: Array, signs: Array, b: Array) -> Array:
     return np.where(wrong, signs, 0) @ X  # eq:perceptron
 
 
+@da.allows_underflow
 def perceptron(
     X: ArrayLike,
     y: ArrayLike,
@@ -548,6 +554,7 @@ def logistic_gradient(X: Array, y: Array, b: Array, w: Array | float = 1.0) -> A
     return (w * residual) @ X  # eq:logistic-gradient
 
 
+@da.allows_underflow
 def logistic_ascent(
     X: ArrayLike,
     y: ArrayLike,
@@ -608,6 +615,7 @@ def logistic_objective(
     return loss + l1 @ np.abs(b) + l2 @ b**2 / 2, log_p  # eq:logistic-objective
 
 
+@da.allows_underflow
 def logistic_fit(
     X: ArrayLike,
     y: ArrayLike,

@@ -408,6 +408,9 @@ def penalised_curve(z: Array, y: Array, w: Array, mode: str, M: int, df: float =
     size = w.sum()
     basis = basis_on(lay_knots(quantile_marks(z, M)), mode).reaching(z, da.TIE_GAP)
     gram, moment = normal_equations(basis, z, y, w)
+    line = np.linalg.solve(gram[:2, :2], moment[:2])  # fitted apart, so that it is kept exactly
+    total = w @ y**2 - line @ moment[:2]
+    moment -= gram[:, :2] @ line
 
     on_bends = PIVOT * size * min(USUAL_INTERVALS / M, 1) ** 4  # finer bends are fainter
     pivot = np.where(np.arange(len(gram)) < 2, 0, on_bends)
@@ -424,10 +427,12 @@ def penalised_curve(z: Array, y: Array, w: Array, mode: str, M: int, df: float =
     if df:
         penalty = np.exp(np.interp(df, dfs, np.log(PENALTIES)))
     else:
-        squares = w @ y**2 - (factors * (2 - factors * (1 - rough))) @ signal**2
+        squares = total - (factors * (2 - factors * (1 - rough))) @ signal**2
         penalty = PENALTIES[gcv(np.maximum(squares, 0), dfs, size).argmin()]
     factor = 1 / (1 - rough + rough * penalty)
-    return basis.curve(factor * signal @ components, float(factor @ (1 - rough)))  # eq:ridge-fit
+    coef = factor * signal @ components  # eq:ridge-fit
+    coef[:2] += line
+    return basis.curve(coef, float(factor @ (1 - rough)))
 
 
 # Smoothers that fit a line in a window

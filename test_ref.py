@@ -2960,7 +2960,7 @@ def test_bad_parameters_say_what_is_allowed(call, message):
         call()
 
 
-@pytest.mark.parametrize("name", ["regressor", "classifier", "friedman_stuetzle", "smooth"])
+@pytest.mark.parametrize("name", [*FITS, "smooth"])
 def test_numpys_error_settings_change_nothing(name):
     X = rng(0).lognormal(0, 3, (200, 3))
     y = (np.log(X[:, 0]) + rng(1).normal(size=200) / 9 > 0).astype(int)
