@@ -127,6 +127,17 @@ def prepare(X: Array, Y: Array, w: Array, standardise_y: bool = True, apart: boo
     return Table(rows=rows, copies=copies, units=units, y_centre=y_centre, y_scale=y_scale)
 
 
+def prepare_counts(X: Array, Y: Array, w: Array, apart: bool) -> Table:
+    """Prepare a table for a logarithmic link: y is only divided by its mean."""
+    require(Y.shape[1] == 1, f"loss='poisson' takes one output, not {Y.shape[1]}; fit each apart.")
+    refuse("y", Y[:, 0], Y[:, 0] < 0, "Negative values are not supported by loss='poisson'")
+    require(Y[w > 0].any(), "y is all zero; loss='poisson' needs a positive value with weight.")
+    table = prepare(X, Y, w, standardise_y=False, apart=apart)
+    rows = table.rows
+    mean = rows.w / rows.size @ rows.Y
+    return table._replace(rows=rows._replace(Y=rows.Y / mean), y_scale=mean)
+
+
 def fingerprints(*columns: Array) -> NDArray[np.uint64]:
     """Hash each row to 64 bits, so that one sort of numbers finds the equal rows."""
     keys = np.zeros(len(columns[0]), np.uint64)
@@ -310,6 +321,12 @@ def warn(message: str, category: type[Warning]) -> None:
         frame = frame.f_back
         level += 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def warn_flattened() -> None:
+    """Warn, as scikit-learn does, that y came as a column where it can have one axis only."""
+    message = "A column-vector y was passed when a 1d array was expected; it was flattened."
+    warn(message, sklearn_class("DataConversionWarning", UserWarning))
 
 
 def warn_unconverged(message: str) -> None:
@@ -539,8 +556,7 @@ def as_labels(y: ArrayLike, n: int) -> Labels:
     """Check for n class labels of one kind, with none missing."""
     labels = as_array("y", y)
     if labels.ndim == 2 and labels.shape[1] == 1:
-        message = "A column-vector y was passed when a 1d array was expected; it was flattened."
-        warn(message, sklearn_class("DataConversionWarning", UserWarning))
+        warn_flattened()
         labels = labels[:, 0]
     require(labels.ndim == 1, f"y should be a 1d array of labels; it has shape {labels.shape}.")
     check_rows("y", labels, n)

@@ -58,6 +58,8 @@ TAIL_ROWS = 50.0  # and one more for so many rows, so that the mean's bias vanis
 TIGHTER = 0.9  # a bound that would fall by less stays
 EXACT = 1e-3  # of y's variance: a residual this small is no outlier, and no reason for a term
 LEAST_PENALTY = 0.05  # per unit of noise, on a curve's steepness: keeps terms from cancelling
+OWN_SHARE = 0.03  # of a row's own y in its Hessian: a sure, wrong row takes a bounded step
+MAX_LOG_RATIO = 50.0  # of a mean to that of y: beyond any data, and far from overflow
 LEAST_CURVATURE = 0.02  # of a row in local scoring, so that sure rows keep a curve in place
 
 
@@ -154,6 +156,46 @@ class SquaredLoss(NamedTuple):
             if tighter >= TIGHTER * bound:
                 return self._replace(bound=bound)
             bound = tighter
+
+
+class PoissonLoss(NamedTuple):
+    """The Poisson deviance of one output with the mean exp(F). The methods are ``Loss``'s."""
+
+    excess: float = 1.0  # the dispersion over the mean deviance
+    floor: float = LEAST_PENALTY
+    tied: int = 0
+
+    def constant(self, mean: Array) -> Array:
+        return np.log(mean)
+
+    def deviances(self, Y: Array, F: Array) -> Array:
+        return 2 * (Y * (np.log(Y + da.TINY) - F) - Y + safe_exp(F))[:, 0]  # eq:poisson
+
+    def expand(self, Y: Array, F: Array) -> tuple[Array, Array]:
+        means = safe_exp(F)
+        return Y - means, means + OWN_SHARE * (Y - means)  # eq:poisson
+
+    def hessian_times(self, h: Array, change: Array) -> Array:
+        return h * change
+
+    def hessian_diagonal(self, h: Array) -> Array:
+        return h
+
+    def gram(self, D: Array, spans: list[slice], V: Array, w: Array, h: Array) -> Array:
+        return scalar_gram(D, spans, V, w * h[:, 0])
+
+    def noise(self, mean_loss: float) -> float:
+        return self.excess * mean_loss + JITTER
+
+    def adapted(self, rows: da.Rows, F: Array, table_size: float) -> Loss:
+        R, h = self.expand(rows.Y, F)
+        dispersion = rows.mean(R**2)[0] / rows.mean(h)[0]  # eq:dispersion
+        return self._replace(excess=dispersion / (rows.mean(self.deviances(rows.Y, F)) + JITTER))
+
+
+def safe_exp(F: Array) -> Array:
+    """Exponentiate the logarithms of ratios to the mean of y."""
+    return np.exp(np.minimum(F, MAX_LOG_RATIO))
 
 
 # The problem, and the state of a fit
@@ -334,7 +376,7 @@ ROUND_WEIGHTS = 50  # for each further update of that chance, which falls only s
 WIDE = 50  # columns, up to which all are cheap enough to keep in every term and view
 DROPPED = 0.01  # the chance under which a weight among more columns stops being an unknown
 MAX_LEVERAGE = 0.99  # so that a row which is fitted exactly still has a finite error
-LINE_DF = 10.0  # of a straight term, at most, count as chosen: its weights share one ridge
+LINE_DF = 2.0  # of a straight term, at most, count as chosen: its weights share one ridge
 KEPT_PROMISE = 0.2  # a step that gains less of what it promised overshoots, and can cycle
 SETTLED_DF = 0.25  # a step that moves the output by less than so many degrees of freedom is noise
 PASSING = 0.1  # in the place of the least gain, for a size that the next will refine anyway
@@ -1031,7 +1073,8 @@ def score(problem: Problem, judged: Judged) -> float:
     error += judged.search_cost * max(error - promised, 0)
     error += max(problem.deviance(judged.fit.output) - promised, 0)  # a step fell short
     error += 2 * len(plans) * problem.noise(error)
-    error += EXACT * (judged.linearised.df.sum() + len(plans)) + JITTER  # eq:score
+    exact = EXACT * problem.null / (problem.rows.size * problem.outputs)
+    error += exact * (judged.linearised.df.sum() + len(plans)) + JITTER  # eq:score
 
     bent = sum(plan.intervals > 1 for plan in plans)
     searched = sum(plan.searched for plan in plans)

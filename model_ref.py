@@ -46,6 +46,8 @@ Self = TypeVar("Self", bound="Estimator")
 
 # The standard form
 
+LEAST_LOG = -700.0  # of a predicted mean, so that it stays positive
+CEILING = 2.0  # on that mean, in greatest y: exp would magnify a far row's terms without end
 PAIR_RATE = 20  # pairs of rows per root of their number, for importances: cheap beside the fit
 GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread more evenly than any others
 
@@ -57,6 +59,27 @@ class Layout(NamedTuple):
     outputs: Labels | None  # the names of y's columns, or the sorted classes
     flat: bool  # whether there is one output, with no axis of its own
 
+    def flattened(self) -> Layout:
+        """Take away the axis of the only output, with a warning if it had one."""
+        if not self.flat:
+            da.warn_flattened()
+        return self._replace(outputs=None, flat=True)
+
+
+class Link(NamedTuple):
+    """The way from a regressor's output to its prediction."""
+
+    name: str  # "identity", or "log" if the output is the prediction's logarithm
+    ceiling: float | None  # on the output, under the log link
+
+    @da.allows_underflow
+    def mean(self, F: Array) -> Array:
+        """Turn outputs into predictions."""
+        return np.exp(np.clip(F, LEAST_LOG, self.ceiling)) if self.name == "log" else F
+
+
+IDENTITY = Link(name="identity", ceiling=None)
+
 
 class Predictor(NamedTuple):
     """All that a prediction needs. The output is in the user's units."""
@@ -64,6 +87,7 @@ class Predictor(NamedTuple):
     units: da.Units
     intercept: Array  # (q,)
     terms: list[sm.Term]
+    link: Link
     layout: Layout
 
     @property
@@ -99,11 +123,19 @@ class Readout(NamedTuple):
 
     matrix: Array
     offset: Array
+    link: Link = IDENTITY
 
 
 def readout_of(table: da.Table) -> Readout:
     """Undo the standardisation of y."""
     return Readout(matrix=np.diag(table.y_scale), offset=table.y_centre)
+
+
+def log_readout_of(table: da.Table) -> Readout:
+    """Undo the division of y by its mean, under the log link."""
+    offset = np.log(table.y_scale)
+    ceiling = float(offset[0]) + math.log(CEILING * table.rows.Y.max())  # eq:log-link
+    return Readout(matrix=np.eye(1), offset=offset, link=Link(name="log", ceiling=ceiling))
 
 
 class StandardForm(NamedTuple):
@@ -132,7 +164,9 @@ def standard_form(
     intercept = readout.offset + (fit.intercept + means @ V) @ readout.matrix
     effects = importances(rows, fit.terms, V)
     return StandardForm(
-        predictor=Predictor(units=units, intercept=intercept, terms=terms, layout=layout),
+        predictor=Predictor(
+            units=units, intercept=intercept, terms=terms, link=readout.link, layout=layout
+        ),
         report=Report(shares=shares[order], cancelling=cancelling, importances=effects),
         order=order,
     )
@@ -186,13 +220,13 @@ class Uncertainty(NamedTuple):
 
     posterior: jf.Posterior
     order: da.Index  # (K,) each term's place in the posterior
-    readout: Array
+    readout: Readout
 
     def band(self, k: int, Z: Array) -> Array | None:
         """Find the standard error of curve k on standardised features; a constant has none."""
         if not self.posterior.terms:
             return None
-        return self.posterior.band(self.order[k], Z, self.readout)
+        return self.posterior.band(self.order[k], Z, self.readout.matrix)
 
 
 class Fitted(NamedTuple):
@@ -288,12 +322,12 @@ class Residuals(NamedTuple):
 
     values: Array  # (n, q)
     scale: str  # its name
-    against_output: bool  # whether a panel of them against the output tells anything
+    output: str | None  # the output's name, if a panel of them against it tells anything
 
 
 def residuals_of_numbers(y: ArrayLike, F: Array) -> Residuals:
     """Check y, and take the output (n, q) from it."""
-    return Residuals(values=da.as_outputs(y, F.shape) - F, scale="effect", against_output=True)
+    return Residuals(values=da.as_outputs(y, F.shape) - F, scale="effect", output="fitted value")
 
 
 def draw_model(
@@ -314,7 +348,7 @@ def draw_model(
     shown = thinned(z, along, F, R)
 
     height = len(predictor.terms)
-    if residuals.against_output:
+    if residuals.output:
         height += 1
     figure = plt.figure(figsize=(9, 2.4 * height), layout="constrained")
     cells = figure.add_gridspec(height, 2, width_ratios=(2, 3))
@@ -331,8 +365,8 @@ def draw_model(
         panel.set_ylabel(label, **AS_TEXT)
         errors = uncertainty.band(k, Z[shown]) if uncertainty else None
         draw_curve(panel, curve, z[shown, k], along[shown, k], errors)
-    if residuals.against_output:
-        panel = figure.add_subplot(cells[-1, :], xlabel="fitted value", ylabel="residual")
+    if residuals.output:
+        panel = figure.add_subplot(cells[-1, :], xlabel=residuals.output, ylabel="residual")
         panel.scatter(F[shown], R[shown], **DOTS)
         panel.axhline(0, color="C3")
     return figure
@@ -417,6 +451,8 @@ def saved_model(fitted: Fitted, kind: str) -> Json:
         **predictor.units._asdict(),
         "intercept": predictor.intercept,
         "terms": [{"direction": a, "loading": v, **vars(g)} for a, g, v in predictor.terms],
+        "link": predictor.link.name,
+        "ceiling": predictor.link.ceiling,
         "flat": layout.flat,
         "names": layout.features,
         "output_names": layout.outputs if classes is None else None,
@@ -435,13 +471,12 @@ def migrated(saved: Json) -> Json:
     version = saved["format"]
     known = f"this version reads formats 1 to {FORMAT}; a newer format needs a newer ppr-ref"
     da.require(version in range(1, FORMAT + 1), f"it has format {version!r}, but {known}")
-    if version < 2:
-        predictor = loaded_predictor(saved | {"output_names": None})
-        shares = vector(saved, "shares", len(predictor.terms))
-        saved = saved | {"importances": shares @ predictor.directions**2}  # as it defined them
-        saved |= {"cancelling": None, "error": None, "narrow": None, "limited": False}
     if version < 3:
-        saved = saved | {"additive": False, "output_names": None}
+        saved = saved | {"additive": False, "output_names": None, "link": "identity"}
+    if version < 2:
+        directions = loaded_predictor(saved).directions
+        saved |= {"importances": vector(saved, "shares") @ directions**2}  # as it defined them
+        saved |= {"cancelling": None, "error": None, "narrow": None, "limited": False}
     return saved
 
 
@@ -502,7 +537,11 @@ def loaded_predictor(saved: Json) -> Predictor:
     else:
         outputs = labels(saved, "output_names", q)
     layout = Layout(features=labels(saved, "names", p), outputs=outputs, flat=flat)
-    return Predictor(units=units, intercept=intercept, terms=terms, layout=layout)
+    da.require(saved["link"] in ("identity", "log"), "link must be 'identity' or 'log'")
+    link = IDENTITY
+    if saved["link"] == "log":
+        link = Link(name="log", ceiling=float(da.as_numbers("ceiling", saved["ceiling"], (0,))))
+    return Predictor(units=units, intercept=intercept, terms=terms, link=link, layout=layout)
 
 
 def loaded_model(saved: Json) -> Fitted:
@@ -595,6 +634,7 @@ class Pursuit:
 
 # The estimators
 
+LOSSES = ("squared_error", "poisson")  # of the regressor
 UNCHANGED = "$UNCHANGED$"  # scikit-learn's word for a request that stays as it is
 Request = bool | str | None  # for metadata: pass it, do not, pass it from this name, or refuse
 
@@ -684,7 +724,7 @@ class Estimator(ABC):
             report=report,
             course=fit.course,
             error=error,
-            uncertainty=Uncertainty(posterior=fit.posterior, order=order, readout=readout.matrix),
+            uncertainty=Uncertainty(posterior=fit.posterior, order=order, readout=readout),
         )
         self._show(fitted)
 
@@ -718,20 +758,28 @@ class Estimator(ABC):
         predictor = self._fitted.predictor
         return predictor.shaped(predictor.output(Z))
 
-    @da.allows_underflow
-    def _errors(self, Z: Array) -> Array:
-        uncertainty = self._fitted.uncertainty
-        if uncertainty is None:
+    def _uncertainty(self) -> Uncertainty:
+        if self._fitted.uncertainty is None:
             remedy = "fit it again, or keep a pickle"
             raise ValueError(f"A model loaded from JSON has no standard errors; {remedy}.")
-        return self._fitted.predictor.shaped(uncertainty.posterior.errors(Z, uncertainty.readout))
+        return self._fitted.uncertainty
+
+    @da.allows_underflow
+    def _errors(self, Z: Array) -> Array:
+        predictor = self._fitted.predictor
+        posterior, _, readout = self._uncertainty()
+        errors = posterior.errors(Z, readout.matrix)
+        if predictor.link.name == "log":
+            errors *= predictor.link.mean(predictor.output(Z))  # eq:log-link
+        return predictor.shaped(errors)
 
     # Results
 
     def predict_terms(self, X: ArrayLike) -> Array:
         """Evaluate each term: shape (n, K), or (n, K, q) for many outputs or classes.
 
-        Summed over terms and added to ``intercept_``, they give the prediction or the log-odds.
+        Summed over terms and added to ``intercept_``, they give the prediction, its logarithm
+        under ``loss="poisson"``, or the log-odds.
         """
         Z = self._standardised(X)
         return self._fitted.predictor.shaped(np.stack([term(Z) for term in self.terms_], axis=1))
@@ -891,13 +939,10 @@ class Estimator(ABC):
         """Describe the estimator to scikit-learn."""
         from sklearn import utils
 
-        regressor = self._estimator_type == "regressor"
         return utils.Tags(
             estimator_type=self._estimator_type,
-            target_tags=utils.TargetTags(required=True, multi_output=regressor),
+            target_tags=utils.TargetTags(required=True),
             transformer_tags=utils.TransformerTags(),
-            regressor_tags=utils.RegressorTags() if regressor else None,
-            classifier_tags=None if regressor else utils.ClassifierTags(),
         )
 
 
@@ -915,6 +960,7 @@ class Regressor(Estimator):
         max_iter: int = 50,
         tol: float = 0.003,
         verbose: bool = False,
+        loss: str = "squared_error",
     ) -> None:
         self.n_components = n_components
         self.smooth_span = smooth_span
@@ -922,6 +968,7 @@ class Regressor(Estimator):
         self.max_iter = max_iter
         self.tol = tol
         self.verbose = verbose
+        self.loss = loss
 
     @overload
     def predict(self, X: ArrayLike, return_std: Literal[False] = False) -> Array: ...
@@ -938,10 +985,15 @@ class Regressor(Estimator):
         With ``return_std``, also return the standard deviation of a new observation.
         """
         Z = self._standardised(X)
-        mean = self._output(Z)
+        predictor = self._fitted.predictor
+        mean = predictor.link.mean(self._output(Z))
         if not return_std:
             return mean
-        return mean, np.hypot(self._errors(Z), np.asarray(self._fitted.error))  # eq:new-row
+        noise = np.asarray(self._fitted.error)
+        if predictor.link.name == "log":
+            mean_of_y = predictor.link.mean(self._uncertainty().readout.offset)
+            noise = noise / np.sqrt(mean_of_y) * np.sqrt(mean)  # eq:log-link
+        return mean, np.hypot(self._errors(Z), noise)  # eq:new-row
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Find R², averaged over the outputs. A constant output scores 1 if it is met, else 0."""
@@ -965,17 +1017,40 @@ class Regressor(Estimator):
         """Ask routers to pass ``return_std`` to ``predict``, as in ``set_fit_request``."""
         return self._request("predict", return_std)
 
+    def _options(self) -> jf.Options:
+        da.require(self.loss in LOSSES, f"loss must be one of {LOSSES}; got {self.loss!r}.")
+        return super()._options()
+
     def _residuals(self, y: ArrayLike, F: Array) -> Residuals:
-        return residuals_of_numbers(y, F)
+        predictor = self._fitted.predictor
+        if predictor.link.name == "identity":
+            return residuals_of_numbers(y, F)
+        ratios = da.as_outputs(y, F.shape) / predictor.link.mean(F)
+        R, _ = jf.working(jf.PoissonLoss(), ratios, np.zeros_like(F))
+        return Residuals(values=R, scale="log of the mean", output="log of the fitted mean")
 
     def _describe_output(self) -> list[str]:
+        lines = []
+        if self._fitted.predictor.link.name == "log":
+            lines.append("The terms add up to the logarithm of the mean.")
         error = self._fitted.error
-        if error is None:
-            return []
-        sizes = [f"{x:.4g}" for x in error[:SHOWN_FEATURES]]
-        if len(error) > SHOWN_FEATURES:
-            sizes.append("…")
-        return [f"leave-one-out error (root mean square, in the units of y): {', '.join(sizes)}"]
+        if error is not None:
+            sizes = ", ".join(f"{x:.4g}" for x in error[:SHOWN_FEATURES])
+            more = ", …" if len(error) > SHOWN_FEATURES else ""
+            lines.append(
+                f"leave-one-out error (root mean square, in the units of y): {sizes}{more}"
+            )
+        return lines
+
+    def __sklearn_tags__(self) -> Any:
+        """Describe a regressor, and the y that its loss takes."""
+        from sklearn.utils import RegressorTags
+
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags = RegressorTags()
+        tags.target_tags.multi_output = self.loss != "poisson"
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
 
 
 class Classifier(Estimator):
@@ -1065,3 +1140,11 @@ class Classifier(Estimator):
         if self._fitted.error is not None:
             lines.append(f"leave-one-out log loss: {self._fitted.error[0]:.4g}")
         return lines
+
+    def __sklearn_tags__(self) -> Any:
+        """Describe a classifier."""
+        from sklearn.utils import ClassifierTags
+
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags = ClassifierTags()
+        return tags

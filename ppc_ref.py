@@ -33,7 +33,6 @@ else:
 
 Array = da.Array
 
-LABEL_SHARE = 0.03  # of a row's own label in its Hessian: a sure, wrong row has a bounded residual
 ABSENT_SCORE = -40.0  # of a class with no weight: a probability below the rounding of 1
 SCALE_PRECISION = 1.0  # of the prior around 1 on the scores' scale: keeps it finite
 CALIBRATION_STEPS = 4  # of Newton's method, which starts close
@@ -54,7 +53,7 @@ class LogLoss(NamedTuple):
 
     def expand(self, Y: Array, F: Array) -> tuple[Array, Array]:
         P = np.exp(lin.log_softmax(F.T).T)
-        return Y - P, P + LABEL_SHARE * (Y - P)  # eq:log-loss-hessian
+        return Y - P, P + jf.OWN_SHARE * (Y - P)  # eq:log-loss-hessian
 
     def hessian_times(self, h: Array, change: Array) -> Array:
         return h * (change - (h * change).sum(axis=1, keepdims=True))  # eq:log-loss-hessian
@@ -179,7 +178,7 @@ class ProjectionPursuitClassifier(mo.Classifier):
         two = Y.shape[1] == 2
         scores = lin.both_classes(F[:, 0]).T if two else F
         R, _ = jf.working(LogLoss(floor=0), Y, scores)
-        return mo.Residuals(values=np.diff(R) if two else R, scale="log-odds", against_output=False)
+        return mo.Residuals(values=np.diff(R) if two else R, scale="log-odds", output=None)
 
 
 # The linear classifiers, which users import from here

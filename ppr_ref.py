@@ -279,6 +279,8 @@ class ProjectionPursuitRegressor(mo.Regressor):
         The relative gain below which an iteration, or one more term, is not worth having.
     verbose : bool
         Print a line for each number of terms tried.
+    loss : {"squared_error", "poisson"}
+        With "poisson", for counts and costs, the terms add up to the logarithm of the mean.
 
     Attributes
     ----------
@@ -298,11 +300,19 @@ class ProjectionPursuitRegressor(mo.Regressor):
         """Fit to X (n, p) and y (n,) or (n, q). A weight of 2 equals the row given twice."""
         options = self._options()
         X, Y, w, layout = mo.numeric_inputs(X, y, sample_weight, "sample_weight")
-        table = da.prepare(X, Y, w, apart=options.mode in sm.BASIS_MODES)
-        fit = pursue(table, jf.SquaredLoss(), options, self.smooth_span)
-        squares = fit.expected(lambda Y, F: (Y - F) ** 2)
-        error = table.y_scale * np.sqrt(squares)
-        self._keep(fit, table.units, mo.readout_of(table), layout, error)
+        apart = options.mode in sm.BASIS_MODES
+        if self.loss == "poisson":
+            table = da.prepare_counts(X, Y, w, apart)
+            layout = layout.flattened()
+            fit = pursue(table, jf.PoissonLoss(), options, self.smooth_span)
+            squares = fit.expected(lambda Y, F: (Y - jf.safe_exp(F)) ** 2)
+            readout = mo.log_readout_of(table)
+        else:
+            table = da.prepare(X, Y, w, apart=apart)
+            fit = pursue(table, jf.SquaredLoss(), options, self.smooth_span)
+            squares = fit.expected(lambda Y, F: (Y - F) ** 2)
+            readout = mo.readout_of(table)
+        self._keep(fit, table.units, readout, layout, error=table.y_scale * np.sqrt(squares))
         return self
 
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from numbers import Real
 from typing import NamedTuple
@@ -407,12 +407,11 @@ def penalised_curve(z: Array, y: Array, w: Array, mode: str, M: int, df: float =
     """Fit on M intervals, with the penalty that gives these degrees of freedom or the least GCV."""
     size = w.sum()
     basis = basis_on(lay_knots(quantile_marks(z, M)), mode).reaching(z, da.TIE_GAP)
-    gram, moment = normal_equations(basis, z, y, w)
-    line = np.linalg.solve(gram[:2, :2], moment[:2])  # fitted apart, so that it is kept exactly
-    total = w @ y**2 - line @ moment[:2]
-    moment -= gram[:, :2] @ line
+    slope, level = np.polyfit(z, y, 1, w=np.sqrt(w))  # apart, so that rounding cannot bend a line
+    r = y - level - slope * z
+    gram, moment = normal_equations(basis, z, r, w)
 
-    on_bends = PIVOT * size * min(USUAL_INTERVALS / M, 1) ** 4  # finer bends are fainter
+    on_bends = PIVOT * size * min(USUAL_INTERVALS / M, 1) ** 3  # finer bends are fainter
     pivot = np.where(np.arange(len(gram)) < 2, 0, on_bends)
     root = np.linalg.inv(np.linalg.cholesky(gram + np.diag(pivot)))
     rough, U = np.linalg.eigh(root * pivot @ root.T)  # eq:components
@@ -427,12 +426,12 @@ def penalised_curve(z: Array, y: Array, w: Array, mode: str, M: int, df: float =
     if df:
         penalty = np.exp(np.interp(df, dfs, np.log(PENALTIES)))
     else:
-        squares = total - (factors * (2 - factors * (1 - rough))) @ signal**2
+        squares = w @ r**2 - (factors * (2 - factors * (1 - rough))) @ signal**2
         penalty = PENALTIES[gcv(np.maximum(squares, 0), dfs, size).argmin()]
     factor = 1 / (1 - rough + rough * penalty)
-    coef = factor * signal @ components  # eq:ridge-fit
-    coef[:2] += line
-    return basis.curve(coef, float(factor @ (1 - rough)))
+    rest = basis.curve(factor * signal @ components, float(factor @ (1 - rough)))  # eq:ridge-fit
+    values = rest.values + level + slope * rest.knots
+    return replace(rest, values=values, slopes=rest.slopes + slope)
 
 
 # Smoothers that fit a line in a window

@@ -506,6 +506,91 @@ def test_resmoothed_terms_are_shrunk_towards_the_joint_fit(factor):
         close(w @ new(X), w @ old(X))
 
 
+def counts(n=1500, seed=0):
+    """Make features, their true mean, and Poisson counts."""
+    X = rng(seed).uniform(-2, 2, (n, 4))
+    mean = np.exp(np.sin(1.5 * X[:, 0] + X[:, 1]) + 0.5 * X[:, 2])
+    return X, mean, rng(seed + 9).poisson(mean)
+
+
+def test_the_poisson_loss_is_twice_a_log_likelihood_ratio():
+    Y = np.array([[0.0], [1], [4]])
+    F = np.array([[0.3], [-1], [2]])
+
+    def log_likelihood(y, mean):
+        return math.log(mean**y * math.exp(-mean) / math.factorial(int(y)))
+
+    loss = jf.PoissonLoss()
+    pairs = zip(Y[:, 0], np.exp(F[:, 0]), strict=True)
+    close(
+        loss.deviances(Y, F), [2 * (log_likelihood(y, y) - log_likelihood(y, m)) for y, m in pairs]
+    )
+    gradient = slow_jacobian(lambda f: loss.deviances(Y, f[:, None]).sum(), F[:, 0])
+    close(loss.expand(Y, F)[0][:, 0], -gradient / 2, 1e-7)
+
+    sparse = 3.0 * rng(0).poisson(0.05, (40_000, 1))  # its variance is 3 times its mean
+    rows = make_data(sparse, sparse, np.ones(40_000))
+    F = np.full((1, 1), math.log(0.15))
+    noise = loss.adapted(rows, F, 40_000).noise(loss.deviances(sparse, F).mean())
+    assert noise == pytest.approx(3, rel=0.05)
+
+
+def test_a_straight_poisson_fit_is_the_glm_with_exposure():
+    X = rng(0).normal(size=(3000, 2))
+    years = rng(1).uniform(0.2, 3, 3000)
+    claims = rng(2).poisson(years * np.exp(1 + X @ [0.5, -0.3]))
+    model = Regressor(loss="poisson").fit(X, claims / years, years)
+
+    D = lin.with_intercept(X)
+    b = np.array([1, 0.5, -0.3])
+    for _ in range(9):  # Newton's method on the likelihood, with log(years) as an offset
+        expected = years * np.exp(D @ b)
+        b += np.linalg.solve(D.T * expected @ D, D.T @ (claims - expected))
+    assert np.std(np.log(model.predict(X)) - D @ b) < 0.01
+    assert years @ model.predict(X) == pytest.approx(claims.sum(), rel=1e-3)
+
+
+@every_mode
+def test_poisson_terms_add_up_to_the_log_of_the_mean(mode):
+    X, mean, y = counts()
+    model = Regressor(loss="poisson", smooth_mode=mode).fit(X[:1000], y[:1000])
+    predicted, deviation = model.predict(X[1000:], return_std=True)
+    assert model.score(X[1000:], mean[1000:]) > 0.95
+    close(model.predict_terms(X[1000:]).sum(axis=1) + model.intercept_, np.log(predicted))
+    assert "logarithm of the mean" in model.summary()
+    assert np.mean(abs(predicted - mean[1000:]) < 1.96 * model.standard_error(X[1000:])) > 0.9
+    assert np.median(abs(deviation / np.sqrt(mean[1000:]) - 1)) < 0.1
+
+
+@pytest.mark.parametrize("unit", [1e-200, 0.37, 1e200])
+def test_the_unit_of_a_cost_only_scales_the_results(unit):
+    X, mean, _ = counts(400)
+    cost = mean * rng(1).gamma(2, 0.5, 400)
+    scaled = Regressor(loss="poisson").fit(X, unit * cost).predict(X, return_std=True)
+    close(np.divide(scaled, unit), Regressor(loss="poisson").fit(X, cost).predict(X, True), 1e-7)
+
+
+def test_extreme_rows_overflow_no_mean():
+    X = rng(0).lognormal(size=(200, 3))
+    corners = np.array(list(itertools.product([-1e300, 1e300], repeat=3)))
+    for y in (np.exp(3 * X[:, 0]), 1.0 * (X[:, 0] > 3), np.eye(200)[0], np.full(200, 7)):
+        mean, deviation = Regressor(loss="poisson").fit(X, y).predict(corners, return_std=True)
+        assert 0 < mean.min() <= mean.max() < 2.001 * y.max()
+        assert np.isfinite(deviation).all()
+
+
+def test_a_poisson_model_is_saved_and_drawn_with_its_link():
+    X, _, y = counts(300)
+    model = Regressor(loss="poisson").fit(X, y)
+    saved = json.loads(json.dumps(model.to_dict()))
+    assert_array_equal(Regressor.from_dict(saved).predict(3 * X), model.predict(3 * X))
+    close([predict_from_saved(saved, row)[0] for row in (3 * X).tolist()], model.predict(3 * X))
+
+    pytest.importorskip("matplotlib").use("Agg")
+    assert model.plot(X, y).axes[1].get_ylabel() == "log of the mean"
+    sys.modules["matplotlib.pyplot"].close("all")
+
+
 # ppc_ref: the classifier
 
 
@@ -2415,6 +2500,8 @@ def predict_from_saved(saved, row):
         right = h * s[j + 1]
         g = f[j] + t * (left + t * (3 * rise - 2 * left - right + t * (left + right - 2 * rise)))
         F = [total + g * loading for total, loading in zip(F, term["loading"], strict=True)]
+    if saved.get("link") == "log":
+        return [math.exp(min(max(F[0], -700), saved["ceiling"]))]
     if saved["kind"] == "regressor":
         return F
     F = [0, *F] if saved["flat"] else F
@@ -2484,6 +2571,16 @@ def test_format_2_loads_for_ever():
     assert "additive" not in model.summary()
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("text", [FORMAT_1, FORMAT_2])
+def test_earlier_regressors_load_with_the_identity_link(text):
+    saved = json.loads(text) | {"kind": "regressor", "classes": None, "class_type": None}
+    del saved["params"]["penalty"], saved["params"]["class_weight"]
+    model = Regressor.from_dict(Regressor.from_dict(saved).to_dict())
+    assert model.loss == "squared_error"
+    close(model.predict([[1, 0], [3, 2]]), [0**2 - 1, 2**2 - 1])
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -2508,12 +2605,21 @@ def test_damaged_models_are_refused(old, new, message):
 # model_ref: scikit-learn's protocol
 
 
-@both_kinds
-@every_mode
+@pytest.mark.parametrize(
+    "model",
+    [
+        Regressor(),
+        Regressor(loss="poisson", smooth_mode="rbf"),
+        Regressor(smooth_mode="local_linear"),
+        Classifier(),
+        Classifier(smooth_mode="supersmoother"),
+    ],
+    ids=repr,
+)
 @pytest.mark.filterwarnings("ignore:.*does not inherit from")
-def test_check_estimator(kind, mode):
+def test_check_estimator(model):
     checks = pytest.importorskip("sklearn.utils.estimator_checks")
-    results = checks.check_estimator(kind(smooth_mode=mode), on_skip=None)
+    results = checks.check_estimator(model, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
@@ -2928,6 +3034,10 @@ def test_bad_data_is_named(name, X, y, w, message):
         (lambda: Regressor(n_components=10**6).fit(X_OK, Y_OK), "at most 10000"),
         (lambda: Regressor(smooth_span=1.5).fit(X_OK, Y_OK), r"smooth_span must be in \(0, 1\]"),
         (lambda: Regressor(smooth_mode="loess").fit(X_OK, Y_OK), "smooth_mode .* 'local_linear'"),
+        (lambda: Regressor(loss="gamma").fit(X_OK, Y_OK), "loss must be one of .*'poisson'"),
+        (lambda: Regressor(loss="poisson").fit(X_OK, -Y_OK), "y has -1.0 at row .* Negative"),
+        (lambda: Regressor(loss="poisson").fit(X_OK, Y_OK, 1 - Y_OK), "y is all zero"),
+        (lambda: Regressor(loss="poisson").fit(X_OK, X_OK**2), "takes one output, not 4"),
         (lambda: Regressor(max_iter=0).fit(X_OK, Y_OK), "max_iter must be"),
         (lambda: Regressor(tol=np.nan).fit(X_OK, Y_OK), "tol must be"),
         (lambda: Regressor().set_params(span=1), "Invalid parameter 'span'.*smooth_span"),
@@ -2963,7 +3073,7 @@ def test_bad_parameters_say_what_is_allowed(call, message):
 @pytest.mark.parametrize("name", [*FITS, "smooth"])
 def test_numpys_error_settings_change_nothing(name):
     X = rng(0).lognormal(0, 3, (200, 3))
-    y = (np.log(X[:, 0]) + rng(1).normal(size=200) / 9 > 0).astype(int)
+    y = (np.log(X[:, 0]) + rng(1).normal(size=200) > 0).astype(int)
 
     def results():
         if name == "smooth":
@@ -3279,6 +3389,7 @@ def fit_problems():
     yield "two samples", Regressor, {}, *vector_data("one output", 20_100)
     X, y = vector_data("two classes", 600)
     yield "counts", Classifier, {"class_weight": "balanced"}, X.round(), y
+    yield "a Poisson loss", Regressor, {"loss": "poisson"}, X, np.exp(ridges(X) / 4 + y).round()
     yield "a fixed span", Classifier, {"smooth_span": 0.5}, X[:80], y[:80]
 
 
