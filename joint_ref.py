@@ -46,9 +46,11 @@ def joint_fit(table: da.Rows, loss: Loss, options: Options) -> JointFit:
         search = search_of_any_size(sampler, loss)
         if complete is not None:
             search = or_complete_line(search, table, complete)
-    if len(search.problem.rows.w) < n:
+    sampled = len(search.problem.rows.w) < n
+    rivals = rivals_of(search, sampled)
+    if sampled:
         search = on_all_rows(search, table)
-    return outcome(search, table)
+    return outcome(search, table, rivals)
 
 
 # The loss
@@ -376,7 +378,7 @@ ROUND_WEIGHTS = 50  # for each further update of that chance, which falls only s
 WIDE = 50  # columns, up to which all are cheap enough to keep in every term and view
 DROPPED = 0.01  # the chance under which a weight among more columns stops being an unknown
 MAX_LEVERAGE = 0.99  # so that a row which is fitted exactly still has a finite error
-LINE_DF = 2.0  # of a straight term, at most, count as chosen: its weights share one ridge
+LINE_DF = 3.0  # of a straight term, at most, count as chosen: its weights share one ridge
 KEPT_PROMISE = 0.2  # a step that gains less of what it promised overshoots, and can cycle
 SETTLED_DF = 0.25  # a step that moves the output by less than so many degrees of freedom is noise
 PASSING = 0.1  # in the place of the least gain, for a size that the next will refine anyway
@@ -1074,7 +1076,7 @@ def score(problem: Problem, judged: Judged) -> float:
     error += max(problem.deviance(judged.fit.output) - promised, 0)  # a step fell short
     error += 2 * len(plans) * problem.noise(error)
     exact = EXACT * problem.null / (problem.rows.size * problem.outputs)
-    error += exact * (judged.linearised.df.sum() + len(plans)) + JITTER  # eq:score
+    error += exact * (max(judged.linearised.df.sum(), 0) + len(plans)) + JITTER  # eq:score
 
     bent = sum(plan.intervals > 1 for plan in plans)
     searched = sum(plan.searched for plan in plans)
@@ -1082,27 +1084,44 @@ def score(problem: Problem, judged: Judged) -> float:
     return float(error * math.exp(problem.least_gain(error) * price))  # eq:price
 
 
+class Tried(NamedTuple):
+    """A fit that a search has scored."""
+
+    figure: float  # its score, over the constant's deviance
+    fit: sm.Sum  # on the table's features
+
+
 class Search(NamedTuple):
     """The state of a search on one set of rows."""
 
     problem: Problem
     best: Judged
-    scores: dict[int, float]  # the lowest of each size, over the constant's
+    kept: Tried  # the same fit
+    others: list[Tried]
+
+
+def tried(problem: Problem, fit: Fit, figure: float) -> Tried:
+    """Note a fit with its figure."""
+    terms = plain(fit.terms)
+    if problem.view is not None:
+        terms = [term._replace(direction=problem.view @ term.direction) for term in terms]
+    return Tried(figure=figure, fit=sm.Sum(intercept=fit.intercept, terms=terms))
 
 
 def search_from(problem: Problem, judged: Judged) -> Search:
     """Begin a search at a fit."""
-    scores = {len(judged.fit.terms): score(problem, judged) / problem.null}
-    return Search(problem=problem, best=judged, scores=scores)
+    kept = tried(problem, judged.fit, score(problem, judged) / problem.null)
+    return Search(problem=problem, best=judged, kept=kept, others=[])
 
 
 def compared(search: Search, rival: Judged, favour: float = 0) -> Search:
-    """Note a fit's score beside the best one's, under the present loss, and keep the better."""
-    ratio = score(search.problem, rival) / score(search.problem, search.best) / (1 + favour)
-    K = len(rival.fit.terms)
-    lowest = min(ratio * min(search.scores.values()), search.scores.get(K, math.inf))
-    best = rival if ratio < 1 - da.TIE_GAP else search.best
-    return search._replace(best=best, scores=search.scores | {K: lowest})
+    """Score a fit beside the best one, under the present loss, and keep the better."""
+    problem = search.problem
+    ratio = score(problem, rival) / score(problem, search.best) / (1 + favour)
+    new = tried(problem, rival.fit, ratio * search.kept.figure)
+    if ratio < 1 - da.TIE_GAP:
+        return Search(problem=problem, best=rival, kept=new, others=[*search.others, search.kept])
+    return search._replace(others=[*search.others, new])
 
 
 def at_limit(fit: Fit) -> bool:
@@ -1480,16 +1499,36 @@ def or_complete_line(search: Search, table: da.Rows, view: Array) -> Search:
     problem = pose(table, table, search.problem.loss, search.problem.options, view)
     problem = problem._replace(screened=1)
     line = linear_model(problem, lines_of(problem))
-    search = compared(search, line)
-    return search._replace(problem=problem) if search.best is line else search
+    both = compared(search._replace(problem=problem), line)
+    return both if both.best is line else both._replace(problem=search.problem)
 
 
 # The outcome, and its standard errors
+
+PLAUSIBLE = 200.0  # observations' worth of score: a rival within it is not ruled out
 
 
 def plain(terms: list[JointTerm]) -> list[sm.Term]:
     """Write terms down without their shapes and penalties."""
     return [sm.Term(term.plan.direction, term.curve, term.plan.loading) for term in terms]
+
+
+def difference(new: sm.Sum, old: sm.Sum) -> sm.Sum:
+    """Write down how one fit differs from another."""
+    negated = [term._replace(loading=-term.loading) for term in old.terms]
+    return sm.Sum(intercept=new.intercept - old.intercept, terms=new.terms + negated)
+
+
+def rivals_of(search: Search, sampled: bool) -> list[sm.Sum]:
+    """List how each fit that scored nearly as well differs from the best."""
+    kept = search.kept
+    observations = search.problem.rows.size * search.problem.outputs
+    fewest = len(kept.fit.terms) if sampled else 0  # all the rows will confirm a sample's terms
+    return [
+        difference(fit, kept.fit)
+        for figure, fit in search.others
+        if observations * math.log(figure / kept.figure) < PLAUSIBLE and len(fit.terms) >= fewest
+    ]
 
 
 class Posterior(NamedTuple):
@@ -1500,7 +1539,8 @@ class Posterior(NamedTuple):
     inverse: Array  # (d, d)
     deviations: Array  # (K,) of the noise that each term sees
     loading_covariances: Array  # (q, K + 1, K + 1); zero if the curves' constants do that job
-    rivals: list[sm.Sum]  # how other fits that the data would allow differ from this one
+    redrawn: sm.Sum  # how the user's fit differs from this one; with no terms if it does not
+    rivals: list[sm.Sum]  # how other fits that the data would allow do
 
     def seen(self, Z: Array) -> Array:
         """Look at standardised features through the view."""
@@ -1514,8 +1554,6 @@ class Posterior(NamedTuple):
         )
         by_output = np.array([(Q @ g * g).sum(axis=0) for Q in self.loading_covariances])
         variances = by_output.T @ readout**2
-        for rival in self.rivals:
-            variances += (sm.output(rival.intercept, rival.terms, Z) @ readout) ** 2  # eq:rivals
         if not self.terms:
             return variances
 
@@ -1530,9 +1568,12 @@ class Posterior(NamedTuple):
 
     def errors(self, Z: Array, readout: Array) -> Array:
         """Find the standard error of ``F @ readout`` on standardised features (n, p)."""
-        variances = np.empty((len(Z), readout.shape[1]))
+        variances: Array = np.empty((len(Z), readout.shape[1]))
         for block in da.row_blocks(len(Z), sm.EVALUATED_ROWS):
             variances[block] = self.variances(Z[block], readout)
+        variances += (sm.output(*self.redrawn, Z) @ readout) ** 2
+        for rival in self.rivals:
+            variances = np.maximum(variances, (sm.output(*rival, Z) @ readout) ** 2)  # eq:rivals
         return np.sqrt(np.maximum(variances, 0))
 
     def band(self, k: int, Z: Array, readout: Array) -> Array:
@@ -1546,7 +1587,7 @@ class Posterior(NamedTuple):
         return self.deviations[k] * np.abs(term.plan.loading @ readout).max() * np.sqrt(variance)
 
 
-def posterior_of(search: Search) -> Posterior:
+def posterior_of(search: Search, rivals: list[sm.Sum]) -> Posterior:
     """Gather what standard errors need."""
     problem, best = search.problem, search.best
     rows, terms = problem.rows, best.fit.terms
@@ -1570,7 +1611,8 @@ def posterior_of(search: Search) -> Posterior:
         inverse=best.linearised.inverse,
         deviations=np.sqrt([term.plan.loading**2 @ noise for term in terms]),
         loading_covariances=covariances,
-        rivals=[],
+        redrawn=sm.Sum(intercept=np.zeros(len(noise)), terms=[]),
+        rivals=rivals,
     )
 
 
@@ -1585,6 +1627,13 @@ class Course(NamedTuple):
     limited: bool  # whether the limit of unknowns ended it
 
 
+class Expected(NamedTuple):
+    """A mean loss on new rows."""
+
+    error: Array  # of the fit
+    noise: Array  # of the truth
+
+
 class JointFit(NamedTuple):
     """The outcome of the joint fit, on the table's standardised features."""
 
@@ -1594,24 +1643,32 @@ class JointFit(NamedTuple):
     terms: list[sm.Term]
     output: Array  # (n, q) of the joint fit's own curves, even if others take their place
     left_out: Array  # (n, q) likewise
+    influence: Array  # (n, q) of each row on its own output
+    search_cost: float
+    gap: Array  # (n, q) from that output to the terms', or (1, q) zeros
     posterior: Posterior
     course: Course
 
     def with_terms(self, terms: list[sm.Term]) -> JointFit:
-        """Put other terms in the place of the fit's own, which become a rival."""
-        negated = [term._replace(loading=-term.loading) for term in self.terms]
-        rival = sm.Sum(intercept=np.zeros_like(self.intercept), terms=terms + negated)
-        return self._replace(terms=terms, posterior=self.posterior._replace(rivals=[rival]))
+        """Put other terms in the place of the fit's own."""
+        redrawn = difference(sm.Sum(self.intercept, terms), sm.Sum(self.intercept, self.terms))
+        posterior = self.posterior._replace(redrawn=redrawn)
+        return self._replace(terms=terms, gap=sm.output(*redrawn, self.rows.X), posterior=posterior)
 
-    def expected(self, losses: Callable[[Array, Array], Array]) -> Array:
+    def expected(self, losses: Callable[[Array, Array], Array]) -> Expected:
         """Estimate the mean of some losses of Y and F on new rows."""
-        gaps = [sm.output(*rival, self.rows.X) for rival in self.posterior.rivals]
-        outputs: list[Array] = [self.left_out + sign * gap for gap in gaps for sign in (1, -1)]
-        means = [self.rows.mean(losses(self.rows.Y, F)) for F in outputs or [self.left_out]]
-        return np.mean(means, axis=0)
+
+        def mean_loss(F: Array) -> Array:
+            either_side = losses(self.rows.Y, F + self.gap) + losses(self.rows.Y, F - self.gap)
+            return self.rows.mean(either_side) / 2
+
+        left_out = mean_loss(self.left_out)
+        optimism = np.maximum(left_out - mean_loss(self.left_out + self.influence), 0)
+        error = left_out + self.search_cost * optimism  # eq:expected
+        return Expected(error=error, noise=left_out - optimism / 2)
 
 
-def outcome(search: Search, table: da.Rows) -> JointFit:
+def outcome(search: Search, table: da.Rows, rivals: list[sm.Sum]) -> JointFit:
     """Write down the best fit of a search that has seen all the rows."""
     problem, best = search.problem, search.best
     terms = []
@@ -1626,8 +1683,9 @@ def outcome(search: Search, table: da.Rows) -> JointFit:
     chosen = problem.options.size is None
     narrow = problem.rows.X.shape[1] if problem.screened > 1 else None
     searched = any(plan.searched for plan in best.fit.plans)
+    highest_first = sorted([search.kept, *search.others], key=lambda each: -each.figure)
     course = Course(
-        scores=search.scores,
+        scores={len(fit.terms): figure for figure, fit in highest_first},
         n_iter=best.n_iter,
         converged=best.converged,
         additive=chosen and bool(terms) and not searched and not narrow,
@@ -1641,6 +1699,9 @@ def outcome(search: Search, table: da.Rows) -> JointFit:
         terms=terms,
         output=best.fit.output,
         left_out=best.left_out,
-        posterior=posterior_of(search),
+        influence=best.influence,
+        search_cost=best.search_cost,
+        gap=np.zeros((1, len(best.fit.intercept))),
+        posterior=posterior_of(search, rivals),
         course=course,
     )

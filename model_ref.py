@@ -221,6 +221,7 @@ class Uncertainty(NamedTuple):
     posterior: jf.Posterior
     order: da.Index  # (K,) each term's place in the posterior
     readout: Readout
+    noise: Array  # (q,) a regressor's deviation of y from its true mean
 
     def band(self, k: int, Z: Array) -> Array | None:
         """Find the standard error of curve k on standardised features; a constant has none."""
@@ -711,7 +712,7 @@ class Estimator(ABC):
         )
 
     def _keep(
-        self, fit: jf.JointFit, units: da.Units, readout: Readout, layout: Layout, error: Array
+        self, fit: jf.JointFit, units: da.Units, readout: Readout, layout: Layout, loss: jf.Expected
     ) -> None:
         """Make a joint fit this estimator's model. A constant gets one flat term."""
         first_axis = np.eye(1, len(units.low))[0]
@@ -723,8 +724,10 @@ class Estimator(ABC):
             predictor=predictor,
             report=report,
             course=fit.course,
-            error=error,
-            uncertainty=Uncertainty(posterior=fit.posterior, order=order, readout=readout),
+            error=loss.error,
+            uncertainty=Uncertainty(
+                posterior=fit.posterior, order=order, readout=readout, noise=loss.noise
+            ),
         )
         self._show(fitted)
 
@@ -767,8 +770,8 @@ class Estimator(ABC):
     @da.allows_underflow
     def _errors(self, Z: Array) -> Array:
         predictor = self._fitted.predictor
-        posterior, _, readout = self._uncertainty()
-        errors = posterior.errors(Z, readout.matrix)
+        uncertainty = self._uncertainty()
+        errors = uncertainty.posterior.errors(Z, uncertainty.readout.matrix)
         if predictor.link.name == "log":
             errors *= predictor.link.mean(predictor.output(Z))  # eq:log-link
         return predictor.shaped(errors)
@@ -806,9 +809,10 @@ class Estimator(ABC):
         return self.fit(X, y, sample_weight).transform(X)
 
     def standard_error(self, X: ArrayLike) -> Array:
-        """Find the standard error of the fitted mean or log-odds, in their shape.
+        """Find the standard error of the predicted mean or the log-odds, in their shape.
 
-        It takes the terms as given, and the noise as even.
+        It allows for the other fits that the search could not rule out. It takes the rows as
+        independent, and the noise as even, or under ``loss="poisson"`` as growing with the mean.
         """
         return self._errors(self._standardised(X))
 
@@ -989,7 +993,7 @@ class Regressor(Estimator):
         mean = predictor.link.mean(self._output(Z))
         if not return_std:
             return mean
-        noise = np.asarray(self._fitted.error)
+        noise = self._uncertainty().noise
         if predictor.link.name == "log":
             mean_of_y = predictor.link.mean(self._uncertainty().readout.offset)
             noise = noise / np.sqrt(mean_of_y) * np.sqrt(mean)  # eq:log-link

@@ -119,6 +119,8 @@ def calibrated(fit: jf.JointFit) -> jf.JointFit:
         terms=[term._replace(curve=term.curve.rescaled(gain=scale)) for term in fit.terms],
         output=shift + scale * fit.output,
         left_out=shift + scale * left_out,
+        influence=scale * fit.influence,
+        gap=scale * fit.gap,
         posterior=fit.posterior._replace(deviations=deviations),
     )
 
@@ -169,8 +171,8 @@ class ProjectionPursuitClassifier(mo.Classifier):
         fit = pr.pursue(table, loss, options, self.smooth_span)
         if fit.terms and not lone:
             fit = calibrated(fit)
-        log_loss = fit.expected(loss.deviances) / 2
-        self._keep(fit, table.units, readout_of(present), layout, error=np.array([log_loss]))
+        log_loss = fit.expected(lambda Y, F: loss.deviances(Y, F)[:, None] / 2)
+        self._keep(fit, table.units, readout_of(present), layout, log_loss)
         return self
 
     def _residuals(self, y: ArrayLike, F: Array) -> mo.Residuals:

@@ -312,7 +312,8 @@ class ProjectionPursuitRegressor(mo.Regressor):
             fit = pursue(table, jf.SquaredLoss(), options, self.smooth_span)
             squares = fit.expected(lambda Y, F: (Y - F) ** 2)
             readout = mo.readout_of(table)
-        self._keep(fit, table.units, readout, layout, error=table.y_scale * np.sqrt(squares))
+        deviations = jf.Expected(*table.y_scale * np.sqrt(squares))
+        self._keep(fit, table.units, readout, layout, deviations)
         return self
 
 

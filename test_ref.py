@@ -1707,7 +1707,7 @@ def test_a_small_search_outlasts_one_useless_size(true, q, tried):
     Y = np.cos(2 * X[:, :true]).reshape(600, q, -1).sum(axis=2)
     problem = posed(prepared(X, Y + 0.2 * rng(1).normal(size=(600, q))))
     search = jf.forward(jf.search_from(problem, jf.constant_fit(problem)))
-    assert max(search.scores) == tried
+    assert max(len(other.fit.terms) for other in search.others) == tried
     assert len(search.best.fit.terms) == true
 
 
@@ -1823,14 +1823,21 @@ def test_the_last_step_uses_all_the_rows():
     assert model.score(X, signal) > 1 - 3e-4  # ten thousand rows would leave about 1e-3
     optimism = model.to_dict()["error"][0] ** 2 / np.mean((y - model.predict(X)) ** 2) - 1
     df = model.terms_[0].curve.df + 5
-    assert optimism == pytest.approx(2 * df / len(X), rel=0.2)  # Mallows's
+    assert optimism == pytest.approx(
+        4 * df / len(X), rel=0.2
+    )  # Mallows's, and again for the search
 
 
 # joint_ref: standard errors
 
 
+@pytest.fixture
+def no_rivals(monkeypatch):
+    monkeypatch.setattr(jf, "PLAUSIBLE", 0)
+
+
 @pytest.mark.parametrize(("heaviest", "rtol"), [(1, 0.02), (3, 0.05)])
-def test_a_straight_terms_standard_error_is_that_of_least_squares(heaviest, rtol):
+def test_a_straight_terms_standard_error_is_that_of_least_squares(heaviest, rtol, no_rivals):
     X = sample(n=2000)[0]
     w = rng(1).integers(1, heaviest + 1, 2000)
     y = X @ [1, -2, 3, 1] + rng(2).normal(size=2000)
@@ -1844,7 +1851,7 @@ def test_a_straight_terms_standard_error_is_that_of_least_squares(heaviest, rtol
     assert_allclose(model.predict(X, return_std=True)[1], np.sqrt(noise + closed**2), rtol=0.005)
 
 
-def test_straight_log_odds_have_the_standard_error_of_logistic_regression():
+def test_straight_log_odds_have_the_standard_error_of_logistic_regression(no_rivals):
     X = sample(n=3000)[0]
     model = Classifier().fit(X, rng(1).random(3000) < sigmoid(X @ [1, -1, 0.5, 1]))
     D = lin.with_intercept(X)
@@ -1883,6 +1890,29 @@ def test_errors_are_those_of_the_smoother_that_was_asked_for(mode):
     assert real > 0.45
     assert model.to_dict()["error"][0] == pytest.approx(real, rel=0.2)
     assert np.mean(abs(truth[300:] - mean) < 1.96 * errors) > 0.9
+
+
+def test_errors_allow_for_a_missed_term():
+    held = []
+    for seed in range(8):
+        X = rng(seed).normal(size=(1500, 6))
+        log_odds = X[:, 0] + 0.8 * np.sin(X[:, 1] + X[:, 2]) + X[:, 3] * X[:, 4] / 2
+        y = log_odds + rng(seed + 9).logistic(size=1500) > 0
+        model = Classifier().fit(X[:500], y[:500])
+        gaps = model.decision_function(X[500:]) - log_odds[500:]
+        held.append(abs(gaps) < 1.96 * model.standard_error(X[500:]))
+    assert 0.9 < np.mean(held) < 0.99
+
+
+def test_the_reported_error_allows_for_the_search():
+    ratios = []
+    for seed in range(20):
+        X = rng(seed).normal(size=(1080, 10))
+        y = ridges(X) + 0.7 * rng(seed + 99).normal(size=1080)
+        model = Regressor().fit(X[:80], y[:80])
+        real = np.sqrt(np.mean((y[80:] - model.predict(X[80:])) ** 2))
+        ratios.append(model.to_dict()["error"][0] / real)
+    assert np.mean(ratios) == pytest.approx(1, abs=0.1)
 
 
 def test_loadings_add_their_own_uncertainty():
@@ -3445,7 +3475,7 @@ PINNED = {
     ("classical 2", "predictions"): [1.676350881, 1.821959406],
     ("step 2", "ridge"): [99.578026756, 0.134048543],
     ("fit 0", "predictions"): [1.635175443, 2.009877075],
-    ("fit 3", "standard_errors"): [2.309411837, 1.095706789],
+    ("fit 3", "standard_errors"): [3.942084493, 1.284768249],
     ("fit 10", "predictions"): [0.124544654, 0.124544654],
     ("fit 17", "predictions"): [0.173677507, 0.093611411],
     ("fit 20", "predictions"): [1.558375804, 1.936848165],
