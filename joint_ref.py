@@ -401,17 +401,22 @@ class Refined(NamedTuple):
     converged: bool
 
 
-def refine(problem: Problem, start: Fit, plans: list[Plan], passing: bool = False) -> Refined:
-    """From a fit's output, learn these terms' penalties and move them until the output settles."""
-    rows, loss = problem.rows, problem.loss
+def first_curves(problem: Problem, start: Fit, plans: list[Plan]) -> tuple[Fit, float]:
+    """Solve for these terms' curves by a safe step from a fit's output; also give the deviance."""
     ceiling = problem.deviance(start.output) + 1
-    R, h = loss.expand(rows.Y, start.output)
+    R, h = problem.loss.expand(problem.rows.Y, start.output)
     for step_size in lin.STEP_SIZES:
         fit = solve_curves(problem, start, plans, R, h, step_size)
         deviance = problem.deviance(fit.output)
         if deviance <= ceiling:
             break
+    return fit, deviance
 
+
+def refine(problem: Problem, start: Fit, plans: list[Plan], passing: bool = False) -> Refined:
+    """From a fit's output, learn these terms' penalties and move them until the output settles."""
+    rows, loss = problem.rows, problem.loss
+    fit, deviance = first_curves(problem, start, plans)
     for n_iter in range(1, problem.options.max_iter + 1):
         R, h = loss.expand(rows.Y, fit.output)
         expansion = expand(loss, fit, rows, R, h)
@@ -1059,6 +1064,7 @@ def grown(problem: Problem, fit: Fit, plans: list[Plan], passing: bool = False) 
 # How many terms
 
 FEW_TERMS = 3  # beyond one for each output: up to here, a search outlasts a term that does not pay
+BATCH = 6  # terms, for each further one that is added at the same time: large fits are dear
 MAX_COEFFICIENTS = 1000  # of all curves, past which no term is added: a step costs their square
 LINE_UNKNOWNS = 1000  # up to which the linear model has all its terms, and not only the clear ones
 BENT_DF = 0.5  # that a feature's own curve must use, to stay
@@ -1142,6 +1148,9 @@ def forward(search: Search) -> Search:
         if len(latest.terms) >= K + patience:
             break
         problem = search.problem.adapted(search.best.left_out)
+        for _ in range(len(latest.terms) // BATCH):
+            new = plan_from(problem, start_after(problem, latest))
+            latest, _ = first_curves(problem, latest, [*latest.plans, new])
         plans = [] if latest.terms else first_plans(problem, problem.outputs)
         plans = plans or [plan_from(problem, start_after(problem, latest))]
         larger = judge(problem, grown(problem, latest, plans))
@@ -1229,10 +1238,11 @@ def own_curve_plans(problem: Problem, fit: Fit) -> list[Plan]:
             wanted &= plan.direction == 0
     order = np.argsort(-steps.gains, kind="stable")
     axes = problem.geometry.axes()
-    return [
-        new_plan(problem, axes[j], steps.loading(j), int(steps.filled[j]), moves=False)
-        for j in order[wanted[order]][:TRIED_FEATURES]
-    ]
+    plans = []
+    for j in order[wanted[order]][:TRIED_FEATURES]:
+        plan = new_plan(problem, axes[j], steps.loading(j), int(steps.filled[j]), moves=False)
+        plans.append(plan._replace(intervals=min(plan.intervals, int(steps.levels[j]))))
+    return plans
 
 
 def is_line_or_bent(term: JointTerm, noise: float) -> bool:
