@@ -104,8 +104,13 @@ class Table(NamedTuple):
     y_scale: Array  # (q,) 0 for a constant output
 
 
-def prepare(X: Array, Y: Array, w: Array, standardise_y: bool = True, apart: bool = True) -> Table:
-    """Merge equal rows, count the observations, clip wild values and standardise."""
+def prepare(
+    X: Array, Y: Array, w: Array, standardise_y: bool = True, wild_apart: bool = True
+) -> Table:
+    """Merge equal rows, count the observations, clip wild values and standardise.
+
+    With `wild_apart`, a wild value is clipped far from the others; else at the last of them.
+    """
     X, Y, w, repeats = merge_equal_rows(X, Y, w)
     counted = could_repeat(X, Y, repeats)
     copies = count_copies(X, Y, repeats, counted)
@@ -114,7 +119,7 @@ def prepare(X: Array, Y: Array, w: Array, standardise_y: bool = True, apart: boo
         size = copies.most
     w *= size / w.sum()
 
-    low, high = fences(X, apart)
+    low, high = fences(X, wild_apart)
     np.clip(X, low, high, out=X)
     X, centre, scale = standardise(X, w)
     units = Units(low=low, high=high, centre=centre, scale=scale)
@@ -127,12 +132,12 @@ def prepare(X: Array, Y: Array, w: Array, standardise_y: bool = True, apart: boo
     return Table(rows=rows, copies=copies, units=units, y_centre=y_centre, y_scale=y_scale)
 
 
-def prepare_counts(X: Array, Y: Array, w: Array, apart: bool) -> Table:
+def prepare_counts(X: Array, Y: Array, w: Array, wild_apart: bool) -> Table:
     """Prepare a table for a logarithmic link: y is only divided by its mean."""
     require(Y.shape[1] == 1, f"loss='poisson' takes one output, not {Y.shape[1]}; fit each apart.")
     refuse("y", Y[:, 0], Y[:, 0] < 0, "Negative values are not supported by loss='poisson'")
     require(Y[w > 0].any(), "y is all zero; loss='poisson' needs a positive value with weight.")
-    table = prepare(X, Y, w, standardise_y=False, apart=apart)
+    table = prepare(X, Y, w, standardise_y=False, wild_apart=wild_apart)
     rows = table.rows
     mean = rows.w / rows.size @ rows.Y
     return table._replace(rows=rows._replace(Y=rows.Y / mean), y_scale=mean)
@@ -188,10 +193,10 @@ def count_copies(X: Array, Y: Array, repeats: Array, counted: Mask) -> Copies:
     return Copies(most=most, cells=np.unique(keys, return_inverse=True)[1])
 
 
-def fences(X: Array, apart: bool = True) -> tuple[Array, Array]:
+def fences(X: Array, wild_apart: bool = True) -> tuple[Array, Array]:
     """Find where each column is clipped: within reach of its range, unless a value is wild.
 
-    A wild value then stays `apart` from the rest, or joins them: a window's line would follow it.
+    A wild value then stays apart from the rest, or joins them: a window's line would follow it.
     """
     low, high = np.empty((2, X.shape[1]))
     for j, column in enumerate(X.T):
@@ -202,7 +207,7 @@ def fences(X: Array, apart: bool = True) -> tuple[Array, Array]:
         reach = REACH * greatest - REACH * least
         low[j] = max(least - reach, inner_low - far)  # eq:fence
         high[j] = min(greatest + reach, inner_high + far)
-        if not apart:
+        if not wild_apart:
             tame = levels[(low[j] <= levels) & (levels <= high[j])]
             low[j] = tame[0] if least < low[j] else low[j]
             high[j] = tame[-1] if greatest > high[j] else high[j]
@@ -355,6 +360,18 @@ def check_count(name: str, value: object, *others: str | None) -> None:
     whole = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
     allowed = ", or ".join(["a whole number from 1", *map(repr, others)])
     require(whole, f"{name} must be {allowed}; got {value!r}.")
+
+
+def as_sizes(max_components: int | None, n_components: int | str) -> tuple[int | None, int | None]:
+    """Give the numbers of terms to grow and to keep; None leaves it to the data."""
+    check_count("n_components", n_components, "auto")
+    check_count("max_components", max_components, None)
+    if n_components == "auto":
+        return max_components, None
+    n_keep = int(n_components)
+    n_grow = n_keep if max_components is None else max_components
+    require(n_grow >= n_keep, f"max_components={n_grow} is below n_components={n_keep}.")
+    return n_grow, n_keep
 
 
 def check_amount(name: str, value: object) -> None:

@@ -289,7 +289,7 @@ class Plan(NamedTuple):
     inclusion: Array  # the chance that each column's weight is not zero
 
     @property
-    def weights(self) -> Array:
+    def entries(self) -> Array:
         """Pick the direction's unknown entries."""
         return self.direction[self.columns]
 
@@ -447,7 +447,7 @@ def basis_for(plan: Plan, z: Array, mode: str) -> sm.Basis:
 def curve_penalty(problem: Problem, plan: Plan, basis: sm.Basis, noise: float) -> Array:
     """Form the penalty on a curve's coefficients; (m, m)."""
     floor = problem.loss.floor * noise + JITTER * problem.rows.size
-    penalty = (plan.ridge @ plan.weights**2 + floor) * basis.steepness  # eq:curve-penalty
+    penalty = (plan.ridge @ plan.entries**2 + floor) * basis.steepness  # eq:curve-penalty
     diagonal = penalty.reshape(-1)[:: len(penalty) + 1]  # a view
     diagonal[0] += floor
     diagonal[2:] += plan.stiffness + JITTER**2 * problem.rows.size
@@ -560,7 +560,7 @@ def penalised(problem: Problem, fit: Fit, expansion: Expansion) -> tuple[Array, 
             continue
 
         a = slice(c.stop, span.stop)
-        weights = plan.weights
+        weights = plan.entries
         on_weights = plan.ridge * term.squared_steepness + JITTER * size
         matrix[a, a] += np.diag(on_weights)
         pull[a] -= on_weights * weights
@@ -615,24 +615,24 @@ def learn_penalties(problem: Problem, fit: Fit, expansion: Expansion, deviance: 
         stiffness = noise * bend_df / (float(bends @ bends) + JITTER**2)  # eq:stiffness
         plan = term.plan._replace(stiffness=min(stiffness, MAX_PENALTY * size))
         if len(plan.columns):
-            spread = inverse.diagonal()[span][m:]
-            ridge, inclusion = learn_ridges(problem, term, step[span][m:], spread, noise)
+            unit_variances = inverse.diagonal()[span][m:]
+            ridge, inclusion = learn_ridges(problem, term, step[span][m:], unit_variances, noise)
             plan = plan._replace(ridge=ridge, inclusion=inclusion)
         terms.append(JointTerm(plan=plan, basis=term.basis, coef=term.coef))
     return fit._replace(terms=terms, noise=noise)
 
 
 def learn_ridges(
-    problem: Problem, term: JointTerm, step: Array, spread: Array, noise: float
+    problem: Problem, term: JointTerm, step: Array, unit_variances: Array, noise: float
 ) -> tuple[Array, Array]:
     """Spike and slab: find each weight's ridge, and the chance that it is not zero."""
     plan = term.plan
     size = problem.rows.size
     steep = term.squared_steepness
-    spread = np.maximum(spread, JITTER / size)
-    kept = np.maximum(1 - (plan.ridge * steep + JITTER * size) * spread, JITTER)
-    squares = steep * ((plan.weights + step) / kept) ** 2  # eq:own-estimate
-    variance = noise * steep * spread / kept
+    unit_variances = np.maximum(unit_variances, JITTER / size)
+    kept = np.maximum(1 - (plan.ridge * steep + JITTER * size) * unit_variances, JITTER)
+    squares = steep * ((plan.entries + step) / kept) ** 2  # eq:own-estimate
+    variance = noise * steep * unit_variances / kept
 
     inclusion = plan.inclusion
     most = INCLUSION / problem.screened
@@ -1093,8 +1093,8 @@ def score(problem: Problem, judged: Judged) -> float:
 class Tried(NamedTuple):
     """A fit that a search has scored."""
 
-    figure: float  # its score, over the constant's deviance
-    fit: sm.Sum  # on the table's features
+    figure: float  # its score, relative to the constant's deviance
+    model: sm.Sum  # on the table's features
 
 
 class Search(NamedTuple):
@@ -1111,7 +1111,7 @@ def tried(problem: Problem, fit: Fit, figure: float) -> Tried:
     terms = plain(fit.terms)
     if problem.view is not None:
         terms = [term._replace(direction=problem.view @ term.direction) for term in terms]
-    return Tried(figure=figure, fit=sm.Sum(intercept=fit.intercept, terms=terms))
+    return Tried(figure=figure, model=sm.Sum(intercept=fit.intercept, terms=terms))
 
 
 def search_from(problem: Problem, judged: Judged) -> Search:
@@ -1139,6 +1139,19 @@ def at_limit(fit: Fit) -> bool:
     return coefficients > MAX_COEFFICIENTS or unknowns > lin.MAX_UNKNOWNS
 
 
+def next_plans(problem: Problem, fit: Fit) -> list[Plan]:
+    """Plan the terms that a fit tries next: one, or for a large fit also others that show."""
+    plans = [] if fit.terms else first_plans(problem, problem.outputs)
+    plans = plans or [plan_from(problem, start_after(problem, fit))]
+    for _ in range(len(fit.terms) // BATCH):
+        rough, deviance = first_curves(problem, fit, fit.plans + plans)
+        start = start_after(problem, rough)
+        if start.gain <= problem.least_gain(deviance):
+            break
+        plans.append(plan_from(problem, start))
+    return plans
+
+
 def forward(search: Search) -> Search:
     """Add terms while they pay, alone or in pairs."""
     latest = search.best.fit
@@ -1148,12 +1161,7 @@ def forward(search: Search) -> Search:
         if len(latest.terms) >= K + patience:
             break
         problem = search.problem.adapted(search.best.left_out)
-        for _ in range(len(latest.terms) // BATCH):
-            new = plan_from(problem, start_after(problem, latest))
-            latest, _ = first_curves(problem, latest, [*latest.plans, new])
-        plans = [] if latest.terms else first_plans(problem, problem.outputs)
-        plans = plans or [plan_from(problem, start_after(problem, latest))]
-        larger = judge(problem, grown(problem, latest, plans))
+        larger = judge(problem, grown(problem, latest, next_plans(problem, latest)))
         search = compared(search._replace(problem=problem), larger)
         latest = larger.fit
     return search
@@ -1533,9 +1541,9 @@ def rivals_of(search: Search, sampled: bool) -> list[sm.Sum]:
     """List how each fit that scored nearly as well differs from the best."""
     kept = search.kept
     observations = search.problem.rows.size * search.problem.outputs
-    fewest = len(kept.fit.terms) if sampled else 0  # all the rows will confirm a sample's terms
+    fewest = len(kept.model.terms) if sampled else 0  # all the rows will confirm a sample's terms
     return [
-        difference(fit, kept.fit)
+        difference(fit, kept.model)
         for figure, fit in search.others
         if observations * math.log(figure / kept.figure) < PLAUSIBLE and len(fit.terms) >= fewest
     ]
@@ -1638,7 +1646,7 @@ class Course(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """A mean loss on new rows."""
+    """A mean loss on new rows, or its root."""
 
     error: Array  # of the fit
     noise: Array  # of the truth
@@ -1655,7 +1663,7 @@ class JointFit(NamedTuple):
     left_out: Array  # (n, q) likewise
     influence: Array  # (n, q) of each row on its own output
     search_cost: float
-    gap: Array  # (n, q) from that output to the terms', or (1, q) zeros
+    redrawing: Array  # (n, q) how far another smoother has moved that output, or (1, q) zeros
     posterior: Posterior
     course: Course
 
@@ -1663,19 +1671,29 @@ class JointFit(NamedTuple):
         """Put other terms in the place of the fit's own."""
         redrawn = difference(sm.Sum(self.intercept, terms), sm.Sum(self.intercept, self.terms))
         posterior = self.posterior._replace(redrawn=redrawn)
-        return self._replace(terms=terms, gap=sm.output(*redrawn, self.rows.X), posterior=posterior)
+        return self._replace(
+            terms=terms, redrawing=sm.output(*redrawn, self.rows.X), posterior=posterior
+        )
 
     def expected(self, losses: Callable[[Array, Array], Array]) -> Expected:
         """Estimate the mean of some losses of Y and F on new rows."""
 
-        def mean_loss(F: Array) -> Array:
-            either_side = losses(self.rows.Y, F + self.gap) + losses(self.rows.Y, F - self.gap)
+        def mean_loss(F: Array) -> Array:  # a redrawing counts as error, whatever its sign
+            either_side = losses(self.rows.Y, F + self.redrawing) + losses(
+                self.rows.Y, F - self.redrawing
+            )
             return self.rows.mean(either_side) / 2
 
         left_out = mean_loss(self.left_out)
         optimism = np.maximum(left_out - mean_loss(self.left_out + self.influence), 0)
         error = left_out + self.search_cost * optimism  # eq:expected
         return Expected(error=error, noise=left_out - optimism / 2)
+
+
+def with_mean_one(fit: JointFit) -> JointFit:
+    """Shift a fit under the Poisson loss, so that its means add up to the y of its rows."""
+    shift = -np.log(fit.rows.mean(safe_exp(fit.output + fit.redrawing)))
+    return fit._replace(intercept=fit.intercept + shift)
 
 
 def outcome(search: Search, table: da.Rows, rivals: list[sm.Sum]) -> JointFit:
@@ -1711,7 +1729,7 @@ def outcome(search: Search, table: da.Rows, rivals: list[sm.Sum]) -> JointFit:
         left_out=best.left_out,
         influence=best.influence,
         search_cost=best.search_cost,
-        gap=np.zeros((1, len(best.fit.intercept))),
+        redrawing=np.zeros((1, len(best.fit.intercept))),
         posterior=posterior_of(search, rivals),
         course=course,
     )

@@ -1,9 +1,11 @@
 """One straight projection: gradients, principal directions, least squares and linear classifiers.
 
 Read ``ascend`` and ``linear_fit`` first. Users import these functions from ppr_ref and ppc_ref.
+The pursuits borrow ``least_squares``, ``log_softmax``, ``unit``, ``largest`` and STEP_SIZES.
 
-Part of ppr-ref 3.0.0. Needs NumPy and data_ref.py. A comment ``eq:<name>``
-cites the equation of that name in FORMULAS.tex. Sizes: n rows, p features, q outputs.
+Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
+
+Sizes: n rows, p features, q outputs.
 """
 
 # mypy: disable-error-code="import-not-found, import-untyped, no-any-return, no-redef"

@@ -2,7 +2,7 @@
 
 Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
 After the standard form come the summary, the plot, the saved format and the estimators' shared
-methods. A port needs only the standard form. ``plot`` needs matplotlib.
+methods. A port needs only the standard form, and the saved format to share models.
 
 Sizes: n rows, p features, q outputs or classes, K terms. Rows are the first axis of every table.
 """
@@ -20,6 +20,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 import numpy as np
@@ -48,6 +49,7 @@ Self = TypeVar("Self", bound="Estimator")
 
 LEAST_LOG = -700.0  # of a predicted mean, so that it stays positive
 CEILING = 2.0  # on that mean, in greatest y: exp would magnify a far row's terms without end
+ABSENT_SCORE = -40.0  # of a class with no weight: a probability below the rounding of 1
 PAIR_RATE = 20  # pairs of rows per root of their number, for importances: cheap beside the fit
 GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread more evenly than any others
 
@@ -138,6 +140,15 @@ def log_readout_of(table: da.Table) -> Readout:
     return Readout(matrix=np.eye(1), offset=offset, link=Link(name="log", ceiling=ceiling))
 
 
+def class_readout_of(present: da.Mask) -> Readout:
+    """Map the scores of the classes that have weight to those of all, or to log-odds for two."""
+    matrix = np.eye(len(present))[present]
+    offset = np.where(present, 0, ABSENT_SCORE)
+    if len(present) == 2:
+        return Readout(matrix=np.diff(matrix), offset=np.diff(offset))  # eq:vote
+    return Readout(matrix=matrix, offset=offset)
+
+
 class StandardForm(NamedTuple):
     """A fit, with its terms sorted by their shares."""
 
@@ -147,9 +158,14 @@ class StandardForm(NamedTuple):
 
 
 def standard_form(
-    rows: da.Rows, fit: sm.Sum, units: da.Units, readout: Readout, layout: Layout
+    rows: da.Rows,
+    fit: sm.Sum,
+    units: da.Units,
+    readout: Readout,
+    layout: Layout,
+    bound: bool = True,
 ) -> StandardForm:
-    """Rewrite a fit to standardised rows in the one form that the user sees."""
+    """Rewrite a fit in the one form that the user sees; `bound` keeps its curves within reach."""
     V = np.reshape([term.loading for term in fit.terms], (-1, len(fit.intercept)))  # (K, q)
     curves = [term.curve(rows.X @ term.direction) for term in fit.terms]
     g = np.reshape(curves, (-1, len(rows.w))).T  # (n, K)
@@ -160,7 +176,12 @@ def standard_form(
     cancelling = float((overlap.trace() - overlap.sum()) / (overlap.trace() + da.JITTER))
     order = np.argsort(-shares, kind="stable")
 
-    terms = [standard_term(fit.terms[k], curves[k], means[k], units, readout) for k in order]
+    terms = []
+    for k in order:
+        term = fit.terms[k]
+        if bound:
+            term = term._replace(curve=term.curve.bounded(curves[k]))
+        terms.append(standard_term(term, means[k], units, readout))
     intercept = readout.offset + (fit.intercept + means @ V) @ readout.matrix
     effects = importances(rows, fit.terms, V)
     return StandardForm(
@@ -172,18 +193,15 @@ def standard_form(
     )
 
 
-def standard_term(
-    term: sm.Term, fitted: Array, mean: float, units: da.Units, readout: Readout
-) -> sm.Term:
-    """Give a term a unit direction, a bounded curve of mean 0, and a largest loading of 1."""
+def standard_term(term: sm.Term, mean: float, units: da.Units, readout: Readout) -> sm.Term:
+    """Give a term a unit direction, a curve of mean 0, and a largest loading of 1."""
     a = np.where(units.low < units.high, term.direction, 0)
     if not a.any():
         a[0] = 1
     stretch = math.copysign(1, lin.largest(a)) / float(np.linalg.norm(a))
     v = term.loading @ readout.matrix
     gain = lin.largest(v)
-    curve = term.curve.bounded(fitted)
-    curve = curve.rescaled(stretch=stretch, offset=-gain * mean, gain=gain)  # eq:standard-form
+    curve = term.curve.rescaled(stretch=stretch, offset=-gain * mean, gain=gain)  # eq:standard-form
     loading = v / gain if gain else np.ones(len(v))
     return sm.Term(direction=stretch * a, curve=curve, loading=loading)
 
@@ -202,8 +220,8 @@ def importances(rows: da.Rows, terms: list[sm.Term], V: Array) -> Array:
     return np.maximum(effects, 0) / (effects.sum() + da.TINY)
 
 
-def in_own_units(predictor: Predictor) -> Predictor:
-    """Rewrite the directions for the features as they were given."""
+def in_own_units(predictor: Predictor) -> list[sm.Term]:
+    """Rewrite the terms for the features as they were given."""
     units = predictor.units
     terms = []
     for term in predictor.terms:
@@ -211,8 +229,7 @@ def in_own_units(predictor: Predictor) -> Predictor:
         stretch = math.copysign(1, lin.largest(a)) / math.hypot(*a)
         curve = term.curve.rescaled(shift=float(stretch * a @ units.centre), stretch=stretch)
         terms.append(term._replace(direction=stretch * a, curve=curve))
-    as_given = units._replace(centre=np.zeros_like(units.centre), scale=np.ones_like(units.scale))
-    return predictor._replace(units=as_given, terms=terms)
+    return terms
 
 
 class Uncertainty(NamedTuple):
@@ -221,7 +238,7 @@ class Uncertainty(NamedTuple):
     posterior: jf.Posterior
     order: da.Index  # (K,) each term's place in the posterior
     readout: Readout
-    noise: Array  # (q,) a regressor's deviation of y from its true mean
+    noise: Array  # (q,) a regressor's deviation of y from its true mean, where that is y's mean
 
     def band(self, k: int, Z: Array) -> Array | None:
         """Find the standard error of curve k on standardised features; a constant has none."""
@@ -345,7 +362,8 @@ def draw_model(
     F = predictor.output(Z)
     R = residuals.values
     z = Z @ predictor.directions.T
-    along = along_loadings(R, predictor.terms)
+    sizes = np.where(R.any(axis=0), np.abs(R).mean(axis=0), 1)  # so that no unit drowns another
+    along = along_loadings(R / sizes, [term.loading / sizes for term in predictor.terms])
     shown = thinned(z, along, F, R)
 
     height = len(predictor.terms)
@@ -360,24 +378,27 @@ def draw_model(
         draw_weights(figure.add_subplot(cells[k, 0], title=title), a, layout.features)
         label = residuals.scale
         if not layout.flat:
-            main_output, _ = strongest(v, layout.outputs, "y")[0]
-            label += f"\n({shortened(main_output)})"
+            main_output, _ = strongest(v / sizes, layout.outputs, "y")[0]
+            label += f"\n(mainly on {shortened(main_output)})"
         panel: Panel = figure.add_subplot(cells[k, 1])
         panel.set_ylabel(label, **AS_TEXT)
         errors = uncertainty.band(k, Z[shown]) if uncertainty else None
         draw_curve(panel, curve, z[shown, k], along[shown, k], errors)
     if residuals.output:
         panel = figure.add_subplot(cells[-1, :], xlabel=residuals.output, ylabel="residual")
+        if R.shape[1] > 1:
+            panel.set_title("each output, centred and in units of its mean absolute residual")
+            F = (F - F.mean(axis=0)) / sizes
+            R = R / sizes
         panel.scatter(F[shown], R[shown], **DOTS)
         panel.axhline(0, color="C3")
     return figure
 
 
-def along_loadings(R: Array, terms: list[sm.Term]) -> Array:
-    """Regress each row's residuals on each term's loading; (n, K)."""
-    sizes = np.where(R.any(axis=0), np.abs(R).mean(axis=0), 1)  # so that no unit drowns another
-    V = np.reshape([term.loading for term in terms], (-1, 1, len(sizes))) / sizes
-    return R / sizes @ np.linalg.pinv(V)[:, :, 0].T
+def along_loadings(R: Array, loadings: list[Array]) -> Array:
+    """Regress each row's residuals on each loading alone; (n, K)."""
+    V = np.reshape(loadings, (-1, 1, R.shape[1]))
+    return R @ np.linalg.pinv(V)[:, :, 0].T
 
 
 def thinned(*tables: Array) -> da.Index:
@@ -503,6 +524,17 @@ def labels(saved: Json, key: str, length: int) -> Labels | None:
     return names
 
 
+def as_curve(curve: sm.Curve, prefix: str = "") -> sm.Curve:
+    """Check and convert a curve that comes from outside; the prefix opens any message."""
+    knots = da.as_numbers(f"{prefix}knots", curve.knots, (1,))
+    values = da.as_numbers(f"{prefix}values", curve.values, (1,))
+    slopes = da.as_numbers(f"{prefix}slopes", curve.slopes, (1,))
+    df = da.as_numbers(f"{prefix}df", curve.df, (0,))
+    da.require(len(knots) > 1 and (np.diff(knots) > 0).all(), f"{prefix}knots do not increase")
+    da.require(len(values) == len(slopes) == len(knots), f"{prefix}values or slopes are mis-sized")
+    return sm.Curve(knots=knots, values=values, slopes=slopes, df=float(df))
+
+
 def loaded_classes(saved: Json, count: int) -> Labels:
     """Check and convert a classifier's labels."""
     code = saved["class_type"]
@@ -526,7 +558,7 @@ def loaded_predictor(saved: Json) -> Predictor:
     terms = [
         sm.Term(
             direction=vector(term, "direction", p),
-            curve=sm.as_curve(sm.Curve(term["knots"], term["values"], term["slopes"], term["df"])),
+            curve=as_curve(sm.Curve(term["knots"], term["values"], term["slopes"], term["df"])),
             loading=vector(term, "loading", q),
         )
         for term in saved["terms"]
@@ -576,28 +608,55 @@ def loaded_model(saved: Json) -> Fitted:
     )
 
 
-# The classical loop's result
+# The classical loop's smoother and result
+
+
+def smoother_for(mode: str | sm.Smoother, span: float | str, size: float) -> sm.Smoother:
+    """Make a smoother for so many observations, from its name or from the user's function."""
+    if not callable(mode):
+        sm.check_smoother(mode, span)
+        return partial(sm.fit_curve, size=size, mode=mode, span=span)
+    da.require(span == "auto", f"span={span!r} is for a named mode; a function sets its own.")
+    try:
+        inspect.signature(mode).bind("z", "y", "weights")
+    except TypeError as error:
+        raise TypeError(f"mode must take (z, y, weights), by position: {error}.") from error
+
+    def checked(z: Array, y: Array, w: Array) -> sm.Curve:
+        if sm.all_tied(z):
+            return sm.flat_curve(w @ y / w.sum())
+        curve = mode(z.copy(), y.copy(), w.copy())
+        if not isinstance(curve, sm.Curve):
+            raise TypeError(f"mode must return a smooth_ref.Curve, not {type(curve).__name__}.")
+        return as_curve(curve, "mode returned a curve whose ")
+
+    return checked
+
+
+def sums_of_squares(errors: dict[int, Array], w: Array, y_scale: Array) -> dict[int, float]:
+    """Take mean squared residuals of standardised outputs to sums in the user's units."""
+    with np.errstate(over="ignore"):  # the square of a huge y may well be infinite
+        return {K: float(w.sum() * (errors[K] @ y_scale**2)) for K in sorted(errors)}
 
 
 @dataclass(frozen=True, eq=False)
 class Pursuit:
     """The result of ``friedman_stuetzle``."""
 
-    predictor: Predictor
-    report: Report
-    rss: dict[int, float]  # the weighted residual sum of squares, by the number of terms
+    form: StandardForm
+    rss: dict[int, float]  # the weighted residual sum of squares of the last fit of each size tried
     n_iter: int  # sweeps of the last backfitting
     converged: bool
 
     @property
     def terms(self) -> list[sm.Term]:
-        """List each term's direction, curve and loading, the strongest first."""
-        return self.predictor.terms
+        """List the terms, the strongest first, in the features' own units."""
+        return in_own_units(self.form.predictor)
 
     @property
     def directions(self) -> Array:
-        """Stack the unit directions, in the features' own units; (K, p)."""
-        return self.predictor.directions
+        """Stack their unit directions; (K, p)."""
+        return self.form.predictor._replace(terms=self.terms).directions
 
     @property
     def loadings(self) -> Array:
@@ -607,16 +666,19 @@ class Pursuit:
     @property
     def intercept(self) -> Array:
         """Give the constant that the terms are added to; (q,)."""
-        return self.predictor.intercept
+        return self.form.predictor.intercept
 
     def predict(self, X: ArrayLike) -> Array:
         """Predict y, in the shape in which it was given."""
-        Z = self.predictor.standardised(X, "friedman_stuetzle")
-        return self.predictor.shaped(self.predictor.output(Z))
+        Z = self.form.predictor.standardised(X, "friedman_stuetzle")
+        return self.form.predictor.shaped(self.form.predictor.output(Z))
 
     def summary(self) -> str:
-        """Describe the terms, the important features, and the fit at each size on the way."""
-        lines = describe_terms(self.predictor, self.report)
+        """Describe the terms, the important features, and the fit at each size on the way.
+
+        Here and in ``plot``, weights are on the standardised features, so that they compare.
+        """
+        lines = describe_terms(self.form.predictor, self.form.report)
         lines.append(f"residual sum of squares by number of terms: {by_size(self.rss)}")
         lines.append(describe_outcome(len(self.terms), self.converged, self.n_iter))
         return "\n".join(lines)
@@ -624,9 +686,9 @@ class Pursuit:
     @da.allows_underflow
     def plot(self, X: ArrayLike, y: ArrayLike) -> Figure:
         """Draw each term's direction and curve, then the residuals; return the figure."""
-        Z = self.predictor.standardised(X, "friedman_stuetzle")
-        residuals = residuals_of_numbers(y, self.predictor.output(Z))
-        return draw_model(self.predictor, self.report, Z, residuals, uncertainty=None)
+        Z = self.form.predictor.standardised(X, "friedman_stuetzle")
+        residuals = residuals_of_numbers(y, self.form.predictor.output(Z))
+        return draw_model(self.form.predictor, self.form.report, Z, residuals, uncertainty=None)
 
     def __repr__(self) -> str:
         """Give the summary."""
@@ -986,7 +1048,8 @@ class Regressor(Estimator):
     def predict(self, X: ArrayLike, return_std: bool = False) -> Array | tuple[Array, Array]:
         """Predict y, in the shape that ``fit`` was given.
 
-        With ``return_std``, also return the standard deviation of a new observation.
+        With ``return_std``, also return the standard deviation of a new observation, whose weight
+        is like those of the fit.
         """
         Z = self._standardised(X)
         predictor = self._fitted.predictor

@@ -1,10 +1,12 @@
 """Projection pursuit classification.
 
-Read ``LogLoss`` first: with it in the place of squared error, the regressor's fit does the rest.
+With ``LogLoss`` in the place of squared error, the regressor's fit does the rest. Its methods are
+explained in ``joint_ref.Loss``.
 
 Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
 
 Sizes: n rows, p features, q classes, K terms. F holds each row's score for each class, (n, q).
+Y marks its class, R is Y less the probabilities, and h stands for those in the Hessian.
 """
 
 # mypy: disable-error-code="import-not-found, import-untyped, no-any-return, no-redef"
@@ -33,7 +35,6 @@ else:
 
 Array = da.Array
 
-ABSENT_SCORE = -40.0  # of a class with no weight: a probability below the rounding of 1
 SCALE_PRECISION = 1.0  # of the prior around 1 on the scores' scale: keeps it finite
 CALIBRATION_STEPS = 4  # of Newton's method, which starts close
 
@@ -41,7 +42,7 @@ CALIBRATION_STEPS = 4  # of Newton's method, which starts close
 class LogLoss(NamedTuple):
     """The multinomial log loss, for class indicators Y. The methods are ``joint_ref.Loss``'s."""
 
-    floor: float
+    floor: float  # the user's penalty
     tied: int = 1  # the probabilities sum to 1
 
     def constant(self, mean: Array) -> Array:
@@ -88,8 +89,8 @@ def shift_step(rows: da.Rows, loss: jf.Loss, R: Array, h: Array) -> Array:
     return (q - 1) / q * (rows.w @ R) / (rows.w @ loss.hessian_diagonal(h) + 1)  # eq:shift-step
 
 
-def calibration(rows: da.Rows, loss: jf.Loss, F: Array) -> tuple[float, Array]:
-    """Find the scale and shift of scores (n, q) that minimise the loss."""
+def scale_and_shift(rows: da.Rows, loss: jf.Loss, F: Array) -> tuple[float, Array]:
+    """Fit a scale and a shift of scores (n, q) to the labels, with a prior on the scale."""
     scale = 1.0
     shift = np.zeros(F.shape[1])
     for _ in range(CALIBRATION_STEPS):
@@ -109,7 +110,7 @@ def calibrated(fit: jf.JointFit) -> jf.JointFit:
     """Rescale the scores by how each row fares when it is left out, and keep the class shares."""
     rows, loss = fit.rows, fit.loss
     left_out = fit.left_out + rows.mean(fit.output - fit.left_out)
-    scale, shift = calibration(rows, loss, left_out)
+    scale, shift = scale_and_shift(rows, loss, left_out)
     scores = scale * sm.output(fit.intercept, fit.terms, rows.X)
     for _ in range(CALIBRATION_STEPS):
         shift += shift_step(rows, loss, *loss.expand(rows.Y, shift + scores))
@@ -120,18 +121,9 @@ def calibrated(fit: jf.JointFit) -> jf.JointFit:
         output=shift + scale * fit.output,
         left_out=shift + scale * left_out,
         influence=scale * fit.influence,
-        gap=scale * fit.gap,
+        redrawing=scale * fit.redrawing,
         posterior=fit.posterior._replace(deviations=deviations),
     )
-
-
-def readout_of(present: da.Mask) -> mo.Readout:
-    """Map the scores of the classes that have weight to those of all, or to log-odds for two."""
-    matrix = np.eye(len(present))[present]
-    offset = np.where(present, 0, ABSENT_SCORE)
-    if len(present) == 2:
-        return mo.Readout(matrix=np.diff(matrix), offset=np.diff(offset))  # eq:vote
-    return mo.Readout(matrix=matrix, offset=offset)
 
 
 class ProjectionPursuitClassifier(mo.Classifier):
@@ -162,17 +154,17 @@ class ProjectionPursuitClassifier(mo.Classifier):
         options = self._options()
         da.check_amount("penalty", self.penalty)
         X, Y, w, layout = self._inputs(X, y, sample_weight)
-        present = (w > 0) @ Y > 0
+        present = np.sign(w) @ Y > 0  # the classes that have weight
         Y = Y[:, present]
         lone = Y.shape[1] == 1  # then its score is a constant, which squared error finds
         loss = jf.SquaredLoss() if lone else LogLoss(floor=self.penalty)
 
-        table = da.prepare(X, Y, w, standardise_y=lone, apart=options.mode in sm.BASIS_MODES)
+        table = da.prepare(X, Y, w, standardise_y=lone, wild_apart=options.mode in sm.BASIS_MODES)
         fit = pr.pursue(table, loss, options, self.smooth_span)
         if fit.terms and not lone:
             fit = calibrated(fit)
         log_loss = fit.expected(lambda Y, F: loss.deviances(Y, F)[:, None] / 2)
-        self._keep(fit, table.units, readout_of(present), layout, log_loss)
+        self._keep(fit, table.units, mo.class_readout_of(present), layout, log_loss)
         return self
 
     def _residuals(self, y: ArrayLike, F: Array) -> mo.Residuals:

@@ -1,6 +1,8 @@
 """Projection pursuit regression: y is a sum of smooth curves along learned directions.
 
-First comes Friedman and Stuetzle's loop. Then comes the regressor, which runs joint_ref.py's fit.
+First comes Friedman and Stuetzle's loop, from the whole to its parts, and ``friedman_stuetzle``,
+which runs it on a user's table. Of joint_ref.py it needs only guesses at a direction. Then comes
+the regressor, which runs the joint fit.
 
 Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
 
@@ -39,12 +41,6 @@ Term = sm.Term
 
 # The classical loop
 
-LEAST_MERIT = 0.05  # of the unexplained variance: what a new term must explain, beyond chance
-CHANCE_MERIT = 3.0  # per degree of freedom and observation: more than a search gains on noise
-LEFTOVER_FACTOR = 20.0  # on the smoother's own error, so that to mend it has no merit
-NEGLIGIBLE = (1e-6, 0.05)  # of y's variance: always, and at most
-CHORD = 0.2  # deviations of z either side, over which a slope is taken: a smoother's own is noisy
-
 
 class Loop(NamedTuple):
     """What stays the same throughout the loop."""
@@ -64,10 +60,15 @@ class Backfit(NamedTuple):
     converged: bool
 
 
-def classical_loop(
-    loop: Loop, starts: list[Array], size: int | None, most: int | None
-) -> tuple[Backfit, dict[int, Array]]:
-    """Grow to `most` terms and prune to `size`. Where either is None, the terms' merit decides."""
+class Path(NamedTuple):
+    """The fit that was kept, and the mean squared residuals (q,) by the number of terms."""
+
+    fit: Backfit
+    errors: dict[int, Array]
+
+
+def classical_loop(loop: Loop, starts: list[Array], n_grow: int | None, n_keep: int | None) -> Path:
+    """Grow to n_grow terms, and prune to n_keep. Where either is None, the terms' merit decides."""
     rows = loop.rows
     terms: list[Term] = []
     R: Array = rows.Y - rows.mean(rows.Y)
@@ -75,45 +76,49 @@ def classical_loop(
         terms.append(new_term(loop, R, a))
         R = R - terms[-1](rows.X)
     fit = backfit(loop, terms, R, improve_term)
-    left = {len(fit.terms): rows.mean(fit.residuals**2)}
+    errors = {len(fit.terms): rows.mean(fit.residuals**2)}
 
-    while most is None or len(fit.terms) < most:
+    while n_grow is None or len(fit.terms) < n_grow:
         R = fit.residuals
         guesses = jf.first_guesses(rows.X, R, rows.w, [term.direction for term in fit.terms])
         trials = [new_term(loop, R, a) for a in guesses]
-        new = min(trials, key=lambda term: spread(rows, R - term(rows.X)))
+        new = min(trials, key=lambda term: variance(rows, R - term(rows.X)))
         larger = backfit(loop, [*fit.terms, new], R - new(rows.X), improve_term)
-        left[len(larger.terms)] = rows.mean(larger.residuals**2)
-        if most is None and not has_merit(loop, fit, larger):
-            return fit, left
+        errors[len(larger.terms)] = rows.mean(larger.residuals**2)
+        if n_grow is None and not has_merit(loop, fit, larger):
+            break
         fit = larger
 
-    while len(fit.terms) > (size or 0):
+    while fit.terms and len(fit.terms) != n_keep:
         others = list(fit.terms)
-        weakest = others.pop(int(np.argmin([spread(rows, term(rows.X)) for term in others])))
-        smaller = backfit(loop, others, fit.residuals + weakest(rows.X), improve_term)  # eq:prune
-        left[len(smaller.terms)] = rows.mean(smaller.residuals**2)
-        if size is None and has_merit(loop, smaller, fit):
+        importances = [variance(rows, term(rows.X)) for term in others]
+        weakest = others.pop(int(np.argmin(importances)))  # eq:prune
+        smaller = backfit(loop, others, fit.residuals + weakest(rows.X), improve_term)
+        errors[len(smaller.terms)] = rows.mean(smaller.residuals**2)
+        if n_keep is None and has_merit(loop, smaller, fit):
             break
         fit = smaller
-    return fit, left
+    return Path(fit=fit, errors=errors)
 
 
 def backfit(
     loop: Loop, terms: list[Term], R: Array, refit: Callable[[Loop, Array, Term], Term]
 ) -> Backfit:
-    """Refit each term, last first, to what the others leave, until a sweep gains less than tol."""
+    """Refit each term, last first, to what the others leave, until a sweep gains too little."""
     rows = loop.rows
+    if not terms:
+        return Backfit(terms=[], residuals=R, n_iter=1, converged=True)
     terms = list(terms)
-    floor = negligible(loop, terms)
+    floor = variance_floor(loop, terms)
+    least_gain = loop.tol + 1 / (2 * rows.size)  # the second part is half a degree of freedom
     before = math.inf
     for sweep in range(1, loop.max_iter + 1):
         for k in reversed(range(len(terms))):
             R = R + terms[k](rows.X)  # eq:partial-residual
             terms[k] = refit(loop, R, terms[k])
             R = R - terms[k](rows.X)
-        after = spread(rows, R) + floor
-        if not terms or before / after - 1 <= loop.tol + 1 / (2 * rows.size):  # eq:sweep-gain
+        after = variance(rows, R) + floor
+        if before / after - 1 <= least_gain:  # eq:sweep-gain
             return Backfit(terms=terms, residuals=R, n_iter=sweep, converged=True)
         before = after
     return Backfit(terms=terms, residuals=R, n_iter=loop.max_iter, converged=False)
@@ -122,66 +127,81 @@ def backfit(
 def new_term(loop: Loop, R: Array, a: Array) -> Term:
     """Smooth each output along a direction, and keep what those curves share most."""
     z = loop.rows.X @ a
-    curves = [loop.smoother(z, r, loop.rows.w) for r in R.T]
-    G = np.array([curve(z) for curve in curves])  # (q, n)
-    v = np.linalg.eigh(G * loop.rows.w @ G.T)[1][:, -1]  # eq:first-loading
-    v *= math.copysign(1, lin.largest(v))
-    return smooth_term(loop, R, Term(direction=a, curve=curves[0], loading=v))
+    G = np.array([loop.smoother(z, r, loop.rows.w)(z) for r in R.T])  # (q, n)
+    _, patterns = np.linalg.eigh((G * loop.rows.w) @ G.T)
+    v = patterns[:, -1] * math.copysign(1, lin.largest(patterns[:, -1]))  # eq:first-loading
+    return smooth_term(loop, R, Term(direction=a, curve=sm.flat_curve(0), loading=v))
 
 
 def smooth_term(loop: Loop, R: Array, term: Term) -> Term:
-    """Smooth partial residuals along a term's direction."""
+    """Give a term the curve that smooths partial residuals along its direction."""
     z = loop.rows.X @ term.direction
     return term._replace(curve=loop.smoother(z, R @ term.loading, loop.rows.w))  # eq:smooth-step
 
 
 def improve_term(loop: Loop, R: Array, term: Term) -> Term:
-    """Refit a term's loading and curve to partial residuals; then turn it, if that helps."""
+    """Refit a term's loading, its curve and then its direction to partial residuals."""
+    g = term.curve(loop.rows.X @ term.direction)
+    v = lin.unit((loop.rows.w * g) @ R)  # eq:loading
+    return turn_term(loop, R, smooth_term(loop, R, term._replace(loading=v)))
+
+
+CHORD = 0.2  # deviations of z either side, over which a slope is taken: a smoother's own is noisy
+
+
+def turn_term(loop: Loop, R: Array, term: Term) -> Term:
+    """Take a Gauss-Newton step in a term's direction, if that lowers the squared error."""
     X = loop.rows.X
     w = loop.rows.w
-    v = lin.unit(w * term.curve(X @ term.direction) @ R)  # eq:loading
-    term = smooth_term(loop, R, term._replace(loading=v))
-
-    u = R @ term.loading
     z = X @ term.direction
-    r = u - term.curve(z)
+    target = R @ term.loading
+    r = target - term.curve(z)
     slope = (term.curve(z + CHORD) - term.curve(z - CHORD)) / (2 * CHORD)  # eq:chord
     jacobian = slope[:, None] * X
     root = np.sqrt(w)[:, None]
     step = lin.least_squares(root * jacobian, root * r[:, None])[:, 0]  # eq:direction-step
 
+    length = np.linalg.norm(term.direction)
     to_beat = (1 - da.TIE_GAP) * (w @ r**2) - da.ROUNDING * loop.rows.size
     for step_size in lin.STEP_SIZES:
-        a = lin.unit(term.direction + step_size * step) * np.linalg.norm(term.direction)
+        a = length * lin.unit(term.direction + step_size * step)
         trial = smooth_term(loop, R, term._replace(direction=a))
-        if w @ (u - trial.curve(X @ a)) ** 2 < to_beat:
+        if w @ (target - trial.curve(X @ a)) ** 2 < to_beat:
             return trial
     return term
 
 
-def spread(rows: da.Rows, R: Array) -> float:
+def variance(rows: da.Rows, R: Array) -> float:
     """Sum the weighted variances of the columns of R."""
     return float(rows.mean(da.squared_lengths(R - rows.mean(R))))
 
 
-def negligible(loop: Loop, terms: list[Term]) -> float:
-    """Find the variance that is not worth explaining, from the smoother's error on exact curves."""
-    leftover = 0.0
-    for term in terms:
-        exact = term(loop.rows.X)
-        leftover += spread(loop.rows, exact - smooth_term(loop, exact, term)(loop.rows.X))
-    return float(np.clip(LEFTOVER_FACTOR * leftover, *NEGLIGIBLE))  # eq:negligible
+LEAST_MERIT = 0.05  # of the unexplained variance: what a term must explain, beyond chance
+CHANCE_MERIT = 3.0  # per degree of freedom and observation: more than a search gains on noise
+FLOOR_FACTOR = 20.0  # on the smoother's own error, so that to mend that error has no merit
+LEAST_FLOOR = 1e-6  # of y's variance: three digits end the sweeps on an exact sum of curves
+MOST_FLOOR = 0.05  # of y's variance: so that a stiff smoother still gets its terms
 
 
 def has_merit(loop: Loop, smaller: Backfit, larger: Backfit) -> bool:
     """Tell whether one more term explains enough of what is left, beyond chance."""
     rows = loop.rows
-    floor = negligible(loop, smaller.terms)
-    before = spread(rows, smaller.residuals) + floor
-    after = spread(rows, larger.residuals) + floor
+    floor = variance_floor(loop, smaller.terms)
+    before = variance(rows, smaller.residuals) + floor
+    after = variance(rows, larger.residuals) + floor
     df = rows.X.shape[1] + larger.terms[-1].curve.df
     chance = CHANCE_MERIT * df / max(rows.size - df, 1)
     return math.log(before / after) >= LEAST_MERIT + chance  # eq:merit
+
+
+def variance_floor(loop: Loop, terms: list[Term]) -> float:
+    """Find the variance that is not worth explaining, from the smoother's error on exact curves."""
+    error = 0.0
+    for term in terms:
+        exact = term(loop.rows.X)
+        again = smooth_term(loop, exact, term)(loop.rows.X)
+        error += variance(loop.rows, exact - again)
+    return min(max(FLOOR_FACTOR * error, LEAST_FLOOR), MOST_FLOOR)  # eq:negligible
 
 
 @da.allows_underflow
@@ -215,48 +235,36 @@ def friedman_stuetzle(
     start : array_like, shape (K, p) or (p,), optional
         Directions for the first K terms, in the features' own units.
     max_iter, tol
-        After each change, backfit at most max_iter times, until the relative gain is below tol.
+        After each change, backfit at most max_iter times, while a sweep gains more than about tol.
 
     Returns
     -------
     Pursuit
         With ``predict``, ``summary``, ``plot``, ``terms``, ``directions`` and ``rss``.
     """
-    size, most = checked_sizes(n_components, max_components)
+    n_grow, n_keep = da.as_sizes(max_components, n_components)
     da.check_count("max_iter", max_iter)
     da.check_amount("tol", tol)
     X, Y, w, layout = mo.numeric_inputs(X, y, weights, "weights")
-    jf.check_size(most, X.shape[1])
-    table = da.prepare(X, Y, w, apart=False)
-    starts = [] if start is None else da.as_starts(start, table, most)
+    jf.check_size(n_grow, X.shape[1])
+    table = da.prepare(X, Y, w, wild_apart=False)
+    starts = [] if start is None else da.as_starts(start, table, n_grow)
 
-    def run(rows: da.Rows) -> tuple[Backfit, dict[int, Array]]:
-        smoother = sm.smoother_for(mode, span, rows.size)
+    def run(rows: da.Rows) -> Path:
+        smoother = mo.smoother_for(mode, span, rows.size)
         loop = Loop(rows=rows, smoother=smoother, max_iter=max_iter, tol=tol)
-        return classical_loop(loop, starts, size, most)
+        return classical_loop(loop, starts, n_grow, n_keep)
 
-    rows, (fit, left) = da.recounted(table, run, residuals=lambda result: result[0].residuals)
+    # This runs once, or again if the residuals show that the weights count observations.
+    rows, path = da.recounted(table, run, residuals=lambda path: path.fit.residuals)
+    fit = path.fit
     if not fit.converged:
         da.warn_unconverged(f"friedman_stuetzle did not converge in max_iter={max_iter} sweeps.")
     whole = sm.Sum(intercept=rows.mean(rows.Y), terms=fit.terms)
-    predictor, report, _ = mo.standard_form(rows, whole, table.units, mo.readout_of(table), layout)
-    return mo.Pursuit(
-        predictor=mo.in_own_units(predictor),
-        report=report,
-        rss={K: float(w.sum() * left[K] @ table.y_scale**2) for K in sorted(left)},
-        n_iter=fit.n_iter,
-        converged=fit.converged,
-    )
-
-
-def checked_sizes(n_components: int | str, most: int | None) -> tuple[int | None, int | None]:
-    """Give the numbers of terms to keep and to grow; None lets their merit decide."""
-    da.check_count("n_components", n_components, "auto")
-    da.check_count("max_components", most, None)
-    size = None if n_components == "auto" else int(n_components)
-    most = most or size
-    da.require((most or 0) >= (size or 0), f"max_components={most} is below n_components={size}.")
-    return size, most
+    readout = mo.readout_of(table)
+    form = mo.standard_form(rows, whole, table.units, readout, layout, bound=not callable(mode))
+    rss = mo.sums_of_squares(path.errors, w, table.y_scale)
+    return mo.Pursuit(form=form, rss=rss, n_iter=fit.n_iter, converged=fit.converged)
 
 
 # The regressor
@@ -290,7 +298,7 @@ class ProjectionPursuitRegressor(mo.Regressor):
     terms_ : list of Term
         Each term's direction, curve and loading.
     intercept_, feature_importances_, n_components_, n_iter_, converged_
-        See the README.
+        See the README. The defaults and all methods but ``fit`` are in ``model_ref.Regressor``.
     """
 
     @da.allows_underflow
@@ -300,21 +308,25 @@ class ProjectionPursuitRegressor(mo.Regressor):
         """Fit to X (n, p) and y (n,) or (n, q). A weight of 2 equals the row given twice."""
         options = self._options()
         X, Y, w, layout = mo.numeric_inputs(X, y, sample_weight, "sample_weight")
-        apart = options.mode in sm.BASIS_MODES
+        wild_apart = options.mode in sm.BASIS_MODES
         if self.loss == "poisson":
-            table = da.prepare_counts(X, Y, w, apart)
+            table = da.prepare_counts(X, Y, w, wild_apart)
             layout = layout.flattened()
-            fit = pursue(table, jf.PoissonLoss(), options, self.smooth_span)
+            fit = jf.with_mean_one(pursue(table, jf.PoissonLoss(), options, self.smooth_span))
             squares = fit.expected(lambda Y, F: (Y - jf.safe_exp(F)) ** 2)
             readout = mo.log_readout_of(table)
         else:
-            table = da.prepare(X, Y, w, apart=apart)
+            table = da.prepare(X, Y, w, wild_apart=wild_apart)
             fit = pursue(table, jf.SquaredLoss(), options, self.smooth_span)
             squares = fit.expected(lambda Y, F: (Y - F) ** 2)
             readout = mo.readout_of(table)
-        deviations = jf.Expected(*table.y_scale * np.sqrt(squares))
-        self._keep(fit, table.units, readout, layout, deviations)
+        error = table.y_scale * np.sqrt(squares.error)
+        noise = table.y_scale * np.sqrt(squares.noise)
+        self._keep(fit, table.units, readout, layout, jf.Expected(error=error, noise=noise))
         return self
+
+
+# The fit of both estimators
 
 
 def pursue(table: da.Table, loss: jf.Loss, options: jf.Options, span: float | str) -> jf.JointFit:
@@ -335,7 +347,7 @@ def resmoothed(fit: jf.JointFit, options: jf.Options, span: float | str) -> jf.J
     """Backfit the curves with the user's smoother, along the directions of the joint fit."""
     R, weights = jf.working(fit.loss, fit.rows.Y, fit.output)
     rows = fit.rows._replace(w=fit.rows.w * weights)
-    smoother = sm.smoother_for(options.mode, span, rows.size)
+    smoother = mo.smoother_for(options.mode, span, rows.size)
     loop = Loop(rows=rows, smoother=smoother, max_iter=options.max_iter, tol=options.tol)
     redrawn = backfit(loop, fit.terms, R, smooth_term)
     terms = [shrunk(rows, new, old) for new, old in zip(redrawn.terms, fit.terms, strict=True)]

@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from numbers import Real
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ def smooth(
     z = da.as_numbers("z", z, (1,))
     y = da.as_targets(y, len(z), (1,))
     w = da.as_weights("weights", weights, len(z))
-    table = da.prepare(z[:, None], y[:, None], w, apart=mode in BASIS_MODES)
+    table = da.prepare(z[:, None], y[:, None], w, wild_apart=mode in BASIS_MODES)
     z = table.rows.X[:, 0]
     y = table.rows.Y[:, 0]
     _, curve = da.recounted(
@@ -80,30 +80,19 @@ def check_smoother(mode: object, span: object, prefix: str = "") -> None:
     da.require(valid, f"{prefix}span must be in (0, 1], or 'auto' (also 'cv'); got {span!r}.")
 
 
-def smoother_for(mode: str | Smoother, span: float | str, size: float) -> Smoother:
-    """Make a smoother for so many observations, from its name or from the user's function."""
-    if not callable(mode):
-        check_smoother(mode, span)
-        return partial(fit_curve, size=size, mode=mode, span=span)
-    da.require(span == "auto", f"span={span!r} is for a named mode; a function sets its own.")
-
-    def checked(z: Array, y: Array, w: Array) -> Curve:
-        curve = mode(z.copy(), y.copy(), w.copy())
-        if not isinstance(curve, Curve):
-            raise TypeError(f"mode must return a smooth_ref.Curve, not {type(curve).__name__}.")
-        return as_curve(curve, "mode returned a curve whose ")
-
-    return checked
-
-
 def fit_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float | str) -> Curve:
     """Smooth checked data that counts as `size` observations, with z and y on a scale near 1."""
     w = w * (size / w.sum())
-    if z.max() - z.min() <= da.TIE_GAP * len(z):
+    if all_tied(z):
         return flat_curve(w @ y / size)
     if mode in BASIS_MODES:
         return basis_curve(z, y, w, size, mode, span)
     return window_curve(z, y, w, size, mode, span)
+
+
+def all_tied(z: Array) -> bool:
+    """Tell whether z has one value, up to rounding."""
+    return bool(z.max() - z.min() <= da.TIE_GAP * len(z))
 
 
 def sorted_by_z(z: Array, y: Array, w: Array) -> tuple[Array, Array, Array, Index]:
@@ -177,7 +166,11 @@ class Curve:
         return Curve(knots=knots, values=values, slopes=gain / stretch * self.slopes[i], df=self.df)
 
     def bounded(self, fitted: Array) -> Curve:
-        """Keep the curve within reach of the values that it takes on the training rows."""
+        """Keep the curve within reach of the values that it takes on the training rows.
+
+        Each cubic lies among its end values and the points a third of the way along its end
+        tangents. So clipping those bounds it, and changes only a piece that swings widely.
+        """
         reach = da.REACH * np.ptp(fitted) + da.ROUNDING
         low = fitted.min() - reach
         high = fitted.max() + reach
@@ -193,20 +186,12 @@ class Curve:
         return Curve(knots=knots, values=f, slopes=s, df=self.df)
 
 
-def as_curve(curve: Curve, prefix: str = "") -> Curve:
-    """Check and convert a curve that comes from outside; the prefix opens any message."""
-    knots = da.as_numbers(f"{prefix}knots", curve.knots, (1,))
-    values = da.as_numbers(f"{prefix}values", curve.values, (1,))
-    slopes = da.as_numbers(f"{prefix}slopes", curve.slopes, (1,))
-    df = da.as_numbers(f"{prefix}df", curve.df, (0,))
-    da.require(len(knots) > 1 and (np.diff(knots) > 0).all(), f"{prefix}knots do not increase")
-    da.require(len(values) == len(slopes) == len(knots), f"{prefix}values or slopes are mis-sized")
-    return Curve(knots=knots, values=values, slopes=slopes, df=float(df))
-
-
 def flat_curve(level: float) -> Curve:
     """Make a constant."""
     return Curve(knots=np.array([-1.0, 1]), values=np.full(2, level), slopes=np.zeros(2), df=1.0)
+
+
+# Curves along directions, and their sum
 
 
 class Term(NamedTuple):
@@ -237,23 +222,12 @@ def output(intercept: Array, terms: list[Term], X: Array) -> Array:
     return F
 
 
-# Smoothers that are a basis with a penalty
+# Bases, which the joint fit uses too
 
 LEAST_MASS = 0.4  # of a stretch of rows, against its width: normal rows stay above it
 MOST_MASS = 6.0  # and they stay below this
 MAX_DENSITY = 1e7  # of knots, against even ones: closer values are ties
 STEADY = 2.5  # half-waves, past which a bend also pays for its third derivative
-LONE_RATE = 8  # intervals of a lone smoother, by the size's fourth root: the penalty smooths
-USUAL_INTERVALS = 100  # at most, until the residuals call for more
-FINER = 3  # times as many intervals at each try: all tries cost little more than the last
-FINEST_INTERVALS = 1000  # the work is their cube
-DETAIL = 3.0  # standard errors of the neighbouring residuals' correlation, that call for more
-EXPLAINED = 1e-8  # of y's variance: residuals this small do not
-PIVOT = 1e-7  # per unit weight: a penalty amid those tried, so that rounding spoils neither end
-PENALTIES = np.logspace(13, -9, 221)  # in pivots: from a straight line to no smoothing
-GCV_COST = 1.4  # per degree of freedom; at 1, GCV now and then picks a curve through the noise
-END_DF = 0.75  # that the two ends add to a local line's degrees of freedom, as measured
-FEWEST_ROWS = 5  # in a window: R's least for the supersmoother
 
 
 def quantile_marks(z: Array, M: int) -> Array:
@@ -325,7 +299,7 @@ class Basis(NamedTuple):
         values = self.values + self.slopes * (knots - self.knots)
         return Basis(knots=knots, values=values, slopes=self.slopes, steepness=self.steepness)
 
-    def weights(self, j: Index, t: Array) -> tuple[Index, Array]:
+    def hermite_factors(self, j: Index, t: Array) -> tuple[Index, Array]:
         """Write a curve at located points as a weighted sum of four of its values and slopes."""
         weights = HERMITE @ np.array([np.ones(len(t)), t, t * t, t * t * t])  # eq:curve
         weights[1::2] *= (self.knots[1:] - self.knots[:-1])[j]
@@ -333,10 +307,10 @@ class Basis(NamedTuple):
 
     def at(self, j: Index, t: Array, out: Array | None = None) -> Array:
         """Evaluate every shape at located points, giving shape (m, n)."""
-        entries, weights = self.weights(j, t)
-        spread = np.zeros((2 * len(self.knots), len(t)))
-        spread.ravel()[entries * len(t) + np.arange(len(t))] = weights
-        return np.matmul(np.concatenate([self.values, self.slopes], axis=1), spread, out=out)
+        entries, weights = self.hermite_factors(j, t)
+        scattered = np.zeros((2 * len(self.knots), len(t)))
+        scattered.ravel()[entries * len(t) + np.arange(len(t))] = weights
+        return np.matmul(np.concatenate([self.values, self.slopes], axis=1), scattered, out=out)
 
     def curve(self, coef: Array, df: float = 0.0) -> Curve:
         """Add up the shapes with these coefficients."""
@@ -361,19 +335,20 @@ def basis_on(knots: Array, mode: str) -> Basis:
     )
 
 
-def normal_equations(basis: Basis, z: Array, y: Array, w: Array) -> tuple[Array, Array]:
-    """Sum B W B' and B W y for the shapes B at z, using only the four weights of each point."""
-    count = 2 * len(basis.knots)
-    gram = np.zeros(count * count)
-    moment = np.zeros(count)
-    for rows in da.row_blocks(len(z), EVALUATED_ROWS):
-        entries, weights = basis.weights(*locate(basis.knots, z[rows]))
-        weighted = weights * w[rows]  # (4, rows)
-        pairs = entries[:, None] * count + entries
-        np.add.at(gram, pairs.ravel(), (weighted[:, None] * weights).ravel())
-        moment += np.bincount(entries.ravel(), (weighted * y[rows]).ravel(), count)
-    table = np.hstack([basis.values, basis.slopes])  # (m, count)
-    return table @ gram.reshape(count, count) @ table.T, table @ moment  # eq:normal-equations
+# Smoothers that are a basis with a penalty
+
+USUAL_RATE = 8  # intervals at first, by the size's fourth root: the penalty smooths
+USUAL_INTERVALS = 100  # at most, until the residuals call for more
+FINER = 3  # times as many intervals at each try: all tries cost little more than the last
+FINEST_INTERVALS = 1000  # the work is their cube
+DETAIL_ERRORS = 3.0  # of the neighbouring residuals' correlation, that call for more
+EXPLAINED = 1e-8  # of y's variance: residuals this small do not
+PIVOT = 1e-7  # per unit weight: a penalty amid those tried, so that rounding spoils neither end
+PENALTIES = np.logspace(13, -9, 221)  # in pivots: from a straight line to no smoothing
+GCV_COST = 1.4  # per degree of freedom; at 1, GCV now and then picks a curve through the noise
+TRICUBE_DF = 2 * 70 / 81  # of a local line, times its span: the kernel's height over its half-width
+END_DF = 0.75  # that the two ends add to a local line's degrees of freedom, as measured
+FEWEST_ROWS = 5  # in a window: R's least for the supersmoother
 
 
 def gcv(squares: Array, df: Array | float, size: float) -> Array:
@@ -382,28 +357,48 @@ def gcv(squares: Array, df: Array | float, size: float) -> Array:
     return (squares + da.ROUNDING * size) / left**2  # eq:gcv
 
 
+def normal_equations(basis: Basis, z: Array, y: Array, w: Array) -> tuple[Array, Array]:
+    """Sum B W B' and B W y for the shapes B at z, using only the four weights of each point."""
+    count = 2 * len(basis.knots)
+    gram = np.zeros(count * count)
+    moment = np.zeros(count)
+    for rows in da.row_blocks(len(z), EVALUATED_ROWS):
+        entries, weights = basis.hermite_factors(*locate(basis.knots, z[rows]))
+        weighted = weights * w[rows]  # (4, rows)
+        pairs = entries[:, None] * count + entries
+        np.add.at(gram, pairs.ravel(), (weighted[:, None] * weights).ravel())
+        moment += np.bincount(entries.ravel(), (weighted * y[rows]).ravel(), count)
+    table = np.hstack([basis.values, basis.slopes])  # (m, count)
+    return table @ gram.reshape(count, count) @ table.T, table @ moment  # eq:normal-equations
+
+
 def basis_curve(z: Array, y: Array, w: Array, size: float, mode: str, span: float | str) -> Curve:
     """Fit a penalised spline or radial basis, on finer knots while the residuals show detail."""
-    M = int(min(LONE_RATE * size**0.25 + da.NUDGE, USUAL_INTERVALS))
+    M = int(min(USUAL_RATE * size**0.25 + da.NUDGE, USUAL_INTERVALS))
     if not isinstance(span, str):
-        df = 2 * (70 / 81) / max(span, FEWEST_ROWS / size) + END_DF  # eq:span-df
+        df = TRICUBE_DF / max(span, FEWEST_ROWS / size) + END_DF  # eq:span-df
         return penalised_curve(z, y, w, mode, min(max(M, int(2 * df)), FINEST_INTERVALS), df)
 
     z, y, w, starts = sorted_by_z(z, y, w)
     finest = min(len(starts) - 1, len(z) // 2, FINEST_INTERVALS)
     fits = []
     while True:
-        curve = penalised_curve(z, y, w, mode, M)
+        curve = penalised_curve(z, y, w, mode, M, df=None)
         r = y - curve(z)
         fits.append((gcv(w @ r**2, curve.df, size), curve))
-        e = np.add.reduceat(w * r, starts) / np.sqrt(np.add.reduceat(w, starts))  # for each value
-        chance = DETAIL * math.sqrt(len(e)) * (w @ r**2) / len(z) + EXPLAINED * size
-        if finest <= M or e[1:] @ e[:-1] <= chance:  # eq:detail
+        if finest <= M or not shows_detail(r, w, starts):
             return min(fits, key=lambda fit: fit[0])[1]
         M = min(FINER * M, finest)
 
 
-def penalised_curve(z: Array, y: Array, w: Array, mode: str, M: int, df: float = 0) -> Curve:
+def shows_detail(r: Array, w: Array, starts: Index) -> bool:
+    """Tell whether sorted residuals at neighbouring values of z are more alike than by chance."""
+    by_value = np.add.reduceat(w * r, starts) / np.sqrt(np.add.reduceat(w, starts))
+    chance = DETAIL_ERRORS * math.sqrt(len(starts)) * (w @ r**2) / len(r)
+    return bool(by_value[1:] @ by_value[:-1] > chance + EXPLAINED * w.sum())  # eq:detail
+
+
+def penalised_curve(z: Array, y: Array, w: Array, mode: str, M: int, df: float | None) -> Curve:
     """Fit on M intervals, with the penalty that gives these degrees of freedom or the least GCV."""
     size = w.sum()
     basis = basis_on(lay_knots(quantile_marks(z, M)), mode).reaching(z, da.TIE_GAP)
@@ -416,14 +411,14 @@ def penalised_curve(z: Array, y: Array, w: Array, mode: str, M: int, df: float =
     root = np.linalg.inv(np.linalg.cholesky(gram + np.diag(pivot)))
     rough, U = np.linalg.eigh(root * pivot @ root.T)  # eq:components
     rough[:2] = 0  # those of the constant and the line, exactly
-    seen = rough < 1 - PIVOT
+    seen = rough < 1 - PIVOT  # rough is the penalty's share of each; the data has the rest
     rough = rough[seen]
-    components = U.T[seen] @ root  # the coefficients of each
+    components = U.T[seen] @ root  # curves that are orthogonal in both the data and the penalty
     signal = components @ moment
 
     factors = 1 / (1 - rough + rough * PENALTIES[:, None])  # (penalties, components)
     dfs = factors @ (1 - rough)  # eq:smoother-df
-    if df:
+    if df is not None:
         penalty = np.exp(np.interp(df, dfs, np.log(PENALTIES)))
     else:
         squares = w @ r**2 - (factors * (2 - factors * (1 - rough))) @ signal**2

@@ -370,6 +370,18 @@ def test_a_straight_smoother_gives_reduced_rank_regression():
     close(fit.rss[1], w @ np.sum((rows.Y - np.outer(full @ v, v)) ** 2, axis=1), 1e-4)
 
 
+def test_a_users_curve_is_kept_as_it_is():
+    def cubic(z, y, w):
+        polynomial = np.polynomial.Polynomial.fit(z, y, 3, w=np.sqrt(w))
+        knots = np.array([z.min(), z.max()])
+        return sm.Curve(knots, polynomial(knots), polynomial.deriv()(knots), 4)
+
+    X = rng(0).uniform(-3, 3, (100, 2))
+    y = X[:, 0] ** 3 - 7 * X[:, 0]
+    close(pr.friedman_stuetzle(X, y, 1, mode=cubic).predict(X), y, 1e-3)
+    close(pr.friedman_stuetzle(0 * X, y, 1, mode=cubic).predict(X), y.mean())
+
+
 def test_a_start_in_the_features_own_units_finds_a_hidden_wave():
     X = rng(0).normal(size=(300, 12))
     y = np.sin(4 * X.sum(axis=1) / 12**0.5)
@@ -388,6 +400,7 @@ def test_a_start_in_the_features_own_units_finds_a_hidden_wave():
         ({"mode": lambda z, y, w: sm.Curve([0, 1], [0, np.nan], [0, 0], 2)}, "values has nan"),
         ({"mode": lambda z, y, w: sm.Curve([0, 1], [0, 1], [0], 2)}, "slopes are mis-sized"),
         ({"mode": line_smoother, "span": 0.5}, "span=0.5 is for a named mode"),
+        ({"mode": sm.smooth}, r"mode must take \(z, y, weights\)"),
         ({"mode": "loess"}, "mode must be one of"),
         ({"start": [1, 2]}, "start has 2 weights in a direction; X has 4 features"),
         ({"start": [[1, 0, 0, 0], [0, 0, 0, 0]]}, "do not vary along direction 1 of start"),
@@ -410,7 +423,10 @@ def test_the_classical_result_has_a_summary_and_a_plot():
     pytest.importorskip("matplotlib").use("Agg")
     points = fit.plot(X, y).axes[1].collections[0].get_offsets()
     partial = y - fit.predict(X) + fit.terms[0](X)[:, 0]
-    close(points, np.transpose([X @ fit.directions[0], partial]))
+    close(points[:, 1], partial)
+    close(abs(np.corrcoef(points[:, 0], X @ fit.directions[0])[0, 1]), 1)
+    tiny = pr.friedman_stuetzle(X * [1, 1, 1, 1e-6], y)
+    assert tiny.summary() == fit.summary()
     assert len(pr.friedman_stuetzle(X, 0 * y).plot(X, y).axes) == 1
     sys.modules["matplotlib.pyplot"].close("all")
 
@@ -570,6 +586,12 @@ def test_the_unit_of_a_cost_only_scales_the_results(unit):
     close(np.divide(scaled, unit), Regressor(loss="poisson").fit(X, cost).predict(X, True), 1e-7)
 
 
+def test_poisson_means_add_up_to_the_counts():
+    X, _, y = counts(500)
+    for span in ("auto", 1):
+        close(Regressor(loss="poisson", smooth_span=span).fit(X, y).predict(X).sum(), y.sum(), 1e-6)
+
+
 def test_extreme_rows_overflow_no_mean():
     X = rng(0).lognormal(size=(200, 3))
     corners = np.array(list(itertools.product([-1e300, 1e300], repeat=3)))
@@ -687,7 +709,7 @@ def test_calibration_of_classes_is_logistic_regression_on_the_scores():
     z = rng(0).normal(size=20_000)
     y = (rng(1).random(20_000) < sigmoid(2 * z - 1)).astype(int)
     rows = make_data(z[:, None], np.eye(2)[y], np.ones(20_000))
-    scale, shift = pc.calibration(rows, pc.LogLoss(0), np.transpose([-z, z]) / 2)
+    scale, shift = pc.scale_and_shift(rows, pc.LogLoss(0), np.transpose([-z, z]) / 2)
     line = pc.logistic_fit(z[:, None], y)
     close([scale, shift[1] - shift[0]], [line.coef[0], line.intercept], 2e-3)
 
@@ -1707,7 +1729,7 @@ def test_a_small_search_outlasts_one_useless_size(true, q, tried):
     Y = np.cos(2 * X[:, :true]).reshape(600, q, -1).sum(axis=2)
     problem = posed(prepared(X, Y + 0.2 * rng(1).normal(size=(600, q))))
     search = jf.forward(jf.search_from(problem, jf.constant_fit(problem)))
-    assert max(len(other.fit.terms) for other in search.others) == tried
+    assert max(len(other.model.terms) for other in search.others) == tried
     assert len(search.best.fit.terms) == true
 
 
@@ -2476,7 +2498,7 @@ def test_a_plot_is_not_drowned_by_an_output_in_large_units():
     for panel, term in zip(figure.axes[1:4:2], model.terms_, strict=True):
         z, partial = np.array(panel.collections[0].get_offsets()).T
         assert np.corrcoef(partial, term.curve(z))[0, 1] > 0.98
-        assert "(y" in panel.get_ylabel()
+        assert "on y" in panel.get_ylabel()
     sys.modules["matplotlib.pyplot"].close(figure)
 
 
