@@ -41,15 +41,16 @@ def joint_fit(table: da.Rows, loss: Loss, options: Options) -> JointFit:
     check_size(options.size, p if narrow is None else narrow.shape[1])
     sampler = Sampler(table=table, view=narrow, order=row_order(table), options=options)
     if options.size:
-        search = search_of_given_size(sampler, loss, options.size)
-    else:
-        search = search_of_any_size(sampler, loss)
-        if complete is not None:
-            search = or_complete_line(search, table, complete)
+        return outcome(search_of_given_size(sampler, loss, options.size), table, rivals=[])
+
+    search = search_of_any_size(sampler, loss)
+    if complete is not None:
+        search = or_complete_line(search, table, complete)
     sampled = len(search.problem.rows.w) < n
     rivals = rivals_of(search, sampled)
     if sampled:
-        search = on_all_rows(search, table)
+        problem = search.problem.on(table)
+        search = search._replace(problem=problem, best=last_step(problem, search.best))
     return outcome(search, table, rivals)
 
 
@@ -271,10 +272,14 @@ class Problem(NamedTuple):
         """Find the share of a deviance that is worth a step or a term: less, in a weak signal."""
         return self.options.tol * max(1 - deviance / self.null, 0)  # eq:least-gain
 
+    def on(self, rows: da.Rows) -> Problem:
+        """Pose the problem on these rows, with the geometry that it has."""
+        problem = self._replace(rows=rows)
+        return problem._replace(null=problem.deviance(self.constant[None]) + JITTER)
+
     def adapted(self, F: Array) -> Problem:
         """Adapt the loss to the residuals that F leaves."""
-        problem = self._replace(loss=self.loss.adapted(self.rows, F, self.table_size))
-        return problem._replace(null=problem.deviance(self.constant[None]) + JITTER)
+        return self._replace(loss=self.loss.adapted(self.rows, F, self.table_size)).on(self.rows)
 
 
 class Plan(NamedTuple):
@@ -415,7 +420,8 @@ def first_curves(problem: Problem, start: Fit, plans: list[Plan]) -> tuple[Fit, 
 
 def refine(problem: Problem, start: Fit, plans: list[Plan], passing: bool = False) -> Refined:
     """From a fit's output, learn these terms' penalties and move them until the output settles."""
-    rows, loss = problem.rows, problem.loss
+    rows = problem.rows
+    loss = problem.loss
     fit, deviance = first_curves(problem, start, plans)
     for n_iter in range(1, problem.options.max_iter + 1):
         R, h = loss.expand(rows.Y, fit.output)
@@ -466,7 +472,8 @@ def solve_curves(
     problem: Problem, start: Fit, plans: list[Plan], R: Array, h: Array, step_size: float
 ) -> Fit:
     """Lay new knots, and solve for all curves by a Newton step from a fit, which has R and h."""
-    rows, loss = problem.rows, problem.loss
+    rows = problem.rows
+    loss = problem.loss
     Z = np.array([plan.direction for plan in plans]) @ rows.X.T  # (K, n)
     bases = [basis_for(plan, z, problem.options.mode) for plan, z in zip(plans, Z, strict=True)]
     places = [sm.locate(basis.knots, z) for basis, z in zip(bases, Z, strict=True)]
@@ -736,7 +743,8 @@ def loading_matrices(problem: Problem, g: Array, h: Array, noise: float) -> Arra
 
 def loading_step(problem: Problem, fit: Fit, step: Array, R: Array, h: Array) -> Array:
     """Fit the loadings and, in the last row, the intercept to what a step leaves; (K + 1, q)."""
-    rows, loss = problem.rows, problem.loss
+    rows = problem.rows
+    loss = problem.loss
     V = loadings_of(fit.terms)
     if problem.outputs == 1:
         return np.zeros((len(V) + 1, V.shape[1]))
@@ -768,7 +776,8 @@ class Judged(NamedTuple):
 
 def judge(problem: Problem, refined: Refined) -> Judged:
     """Leave out each observation in turn, in the linearised fit after its last step."""
-    loss, fit = problem.loss, refined.before
+    loss = problem.loss
+    fit = refined.before
     linearised = linearise(problem, fit, refined.expansion)
     V = loadings_of(fit.terms)
     spans = spans_of(fit.terms)
@@ -802,7 +811,8 @@ def judge(problem: Problem, refined: Refined) -> Judged:
 
 def search_cost(problem: Problem, terms: list[JointTerm], df: Array) -> float:
     """Count how often a row's influence acts again, through the choices that a fit has made."""
-    K, q = len(terms), problem.outputs
+    K = len(terms)
+    q = problem.outputs
     chosen = df.sum()
     if is_linear(terms):
         chosen = min(chosen, LINE_DF * K)
@@ -878,7 +888,8 @@ def linear_split(rows: da.Rows, geometry: Geometry, R: Array) -> tuple[Array, Ar
 
 def candidates(rows: da.Rows, geometry: Geometry, R: Array, found: list[Array]) -> Array:
     """List directions along which centred residuals may have structure, the axes first."""
-    X, W = geometry.tame, geometry.whitener
+    X = geometry.tame
+    W = geometry.whitener
     slopes, loadings, _ = linear_split(rows, geometry, R)
     r = rows.w * np.dot(R, loadings[0])
     curvatures, U = np.linalg.eigh(W @ (X.T * r @ X) @ W)  # eq:hessian-directions
@@ -922,10 +933,14 @@ def best_steps(rows: da.Rows, R: Array, q: int, bins: Bins) -> Steps:
         numbers = row.astype(np.intp)
         totals[:, k] = [np.bincount(numbers, summand, finest) for summand in summands]
 
-    explained, filled, heights = [], [], []
+    explained = []
+    filled = []
+    heights = []
     for count in RESOLUTIONS:
         binned = totals.reshape(len(totals), len(bins), count, -1) @ np.ones(finest // count)
-        weight, chance, sums = binned[0], binned[1], binned[2:]
+        weight = binned[0]
+        chance = binned[1]
+        sums = binned[2:]
         heights.append(sums / np.sqrt(weight + 1))
         filled.append((weight > 0).sum(axis=1))
         explained.append((heights[-1] ** 2).sum(axis=(0, 2)))  # eq:steps
@@ -1018,7 +1033,9 @@ class Lines(NamedTuple):
 
 def lines_of(problem: Problem) -> Lines:
     """Split the linear fit into as many terms as one linear system can hold."""
-    rows, geometry, q = problem.rows, problem.geometry, problem.outputs
+    rows = problem.rows
+    geometry = problem.geometry
+    q = problem.outputs
     p = rows.X.shape[1]
     R = residuals_of(problem, constant_fit(problem).fit)
     slopes, V, strengths = linear_split(rows, geometry, R)
@@ -1280,7 +1297,8 @@ def additive_model(problem: Problem, line: Judged) -> Judged:
 
 def with_lines_bent(search: Search) -> Search:
     """Try curves in the place of straight terms, since more rows can show a bend."""
-    problem, fit = search.problem, search.best.fit
+    problem = search.problem
+    fit = search.best.fit
     if all(plan.intervals > 1 for plan in fit.plans):
         return search
     plans = [
@@ -1347,7 +1365,10 @@ def search_of_given_size(sampler: Sampler, loss: Loss, size: int) -> Search:
                 plans = [plan_from(problem, start)]
             refined = grown(problem, fit, plans, passing=len(fit.terms) + len(plans) < size)
             fit = refined.fit
-    return search_from(problem, judge(problem, refined))
+    if len(problem.rows.w) == len(sampler.table.w):
+        return search_from(problem, judge(problem, refined))
+    problem = problem.on(sampler.table)
+    return search_from(problem, last_step(problem, refined))
 
 
 # Large and wide tables
@@ -1453,12 +1474,13 @@ def stepped(terms: list[JointTerm], step: Array) -> list[JointTerm]:
     return moved
 
 
-def on_all_rows(search: Search, table: da.Rows) -> Search:
-    """Take one Gauss-Newton step from a sample's fit, a block of rows at a time."""
-    fit, loss = search.best.fit, search.problem.loss
-    problem = search.problem._replace(rows=table)
+def last_step(problem: Problem, sampled: Refined | Judged) -> Judged:
+    """Take one Gauss-Newton step on all rows from a sample's fit, a block of rows at a time."""
+    table = problem.rows
+    loss = problem.loss
+    fit = sampled.fit
     if not fit.terms:
-        return search._replace(problem=problem, best=constant_fit(problem))
+        return constant_fit(problem)
     start = reaching(fit.terms, table.X)
     d = spans_of(start)[-1].stop
     gram = np.zeros((d, d))
@@ -1486,14 +1508,16 @@ def on_all_rows(search: Search, table: da.Rows) -> Search:
     R, h = loss.expand(table.Y, F)
     curvature = (table.w @ loss.hessian_diagonal(h)).mean() * R.shape[1]
     influence = linearised.df.sum() / curvature * R  # eq:mean-influence
-    best = search.best._replace(
+    return Judged(
         fit=fit._replace(terms=terms, output=F),
         left_out=F - influence,
         influence=influence,
+        search_cost=search_cost(problem, start, linearised.df),
         expanded=start,
         linearised=linearised,
+        n_iter=sampled.n_iter,
+        converged=sampled.converged,
     )
-    return search._replace(problem=problem, best=best)
 
 
 def views(table: da.Rows) -> tuple[Array, Array]:
@@ -1607,8 +1631,10 @@ class Posterior(NamedTuple):
 
 def posterior_of(search: Search, rivals: list[sm.Sum]) -> Posterior:
     """Gather what standard errors need."""
-    problem, best = search.problem, search.best
-    rows, terms = problem.rows, best.fit.terms
+    problem = search.problem
+    best = search.best
+    rows = problem.rows
+    terms = best.fit.terms
     noise = np.full(rows.Y.shape[1], problem.noise(problem.deviance(best.left_out)))
     R, h = problem.loss.expand(rows.Y, best.left_out)
     if not problem.loss.tied:  # each output has its own share of it
@@ -1698,7 +1724,8 @@ def with_mean_one(fit: JointFit) -> JointFit:
 
 def outcome(search: Search, table: da.Rows, rivals: list[sm.Sum]) -> JointFit:
     """Write down the best fit of a search that has seen all the rows."""
-    problem, best = search.problem, search.best
+    problem = search.problem
+    best = search.best
     terms = []
     for (plan, basis, coef), span in zip(best.fit.terms, spans_of(best.expanded), strict=True):
         direction = plan.direction if problem.view is None else problem.view @ plan.direction

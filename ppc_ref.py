@@ -108,7 +108,8 @@ def scale_and_shift(rows: da.Rows, loss: jf.Loss, F: Array) -> tuple[float, Arra
 
 def calibrated(fit: jf.JointFit) -> jf.JointFit:
     """Rescale the scores by how each row fares when it is left out, and keep the class shares."""
-    rows, loss = fit.rows, fit.loss
+    rows = fit.rows
+    loss = fit.loss
     left_out = fit.left_out + rows.mean(fit.output - fit.left_out)
     scale, shift = scale_and_shift(rows, loss, left_out)
     scores = scale * sm.output(fit.intercept, fit.terms, rows.X)
