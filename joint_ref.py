@@ -1317,7 +1317,8 @@ def search_of_any_size(sampler: Sampler, loss: Loss) -> Search:
     lines = lines_of(problem)
     line = linear_model(problem, lines)
     cheap = lines.clear <= FEW_TERMS  # or a pursuit would open with many curves
-    if cheap or shows_a_term(problem, line.fit):
+    pursued = cheap or shows_a_term(problem, line.fit)
+    if pursued:
         search = compared(forward(search), additive_model(problem, line))
     else:
         search = compared(search, line)
@@ -1331,11 +1332,11 @@ def search_of_any_size(sampler: Sampler, loss: Loss) -> Search:
         fit = carried(problem, fit)
         if optional and not shows_a_term(problem, fit):
             break
-        best = (
-            judge(problem, refine(problem, fit, fit.plans)) if fit.terms else constant_fit(problem)
-        )
+        best = constant_fit(problem)
+        if fit.terms:
+            best = judge(problem, refine(problem, fit, fit.plans))
         search = search_from(problem, best)
-        if cheap or shows_a_term(problem, best.fit):
+        if pursued or shows_a_term(problem, best.fit):
             search = forward(with_lines_bent(search))
     return backward(with_far_features_apart(search))
 
