@@ -1,8 +1,7 @@
 """Projection pursuit regression: y is a sum of smooth curves along learned directions.
 
 First comes Friedman and Stuetzle's loop, from the whole to its parts, and ``friedman_stuetzle``,
-which runs it on a user's table. Of joint_ref.py it needs only guesses at a direction. Then comes
-the regressor, which runs the joint fit.
+which runs it on a table. Of joint_ref.py it needs only first guesses. Then comes the regressor.
 
 Part of ppr-ref 3.0.0. A comment ``eq:<name>`` cites the equation of that name in FORMULAS.tex.
 
@@ -147,6 +146,7 @@ def improve_term(loop: Loop, R: Array, term: Term) -> Term:
 
 
 CHORD = 0.2  # deviations of z either side, over which a slope is taken: a smoother's own is noisy
+IDLE_TURN = 0.1  # of tol: a turn that promises less is not worth smoothing again for
 
 
 def turn_term(loop: Loop, R: Array, term: Term) -> Term:
@@ -161,6 +161,8 @@ def turn_term(loop: Loop, R: Array, term: Term) -> Term:
     root = np.sqrt(w)[:, None]
     step = lin.least_squares(root * jacobian, root * r[:, None])[:, 0]  # eq:direction-step
 
+    if w @ (jacobian @ step) ** 2 <= IDLE_TURN * loop.tol * (w @ r**2):
+        return term
     length = np.linalg.norm(term.direction)
     to_beat = (1 - da.TIE_GAP) * (w @ r**2) - da.ROUNDING * loop.rows.size
     for step_size in lin.STEP_SIZES:
@@ -295,9 +297,7 @@ class ProjectionPursuitRegressor(mo.Regressor):
     proj_dirs_ : ndarray, shape (n_components_, n_features_in_)
         Unit directions over the standardised features ``(X - mean_) / scale_``. The strongest
         term is first, and the largest weight of each is positive.
-    terms_ : list of Term
-        Each term's direction, curve and loading.
-    intercept_, feature_importances_, n_components_, n_iter_, converged_
+    terms_, intercept_, feature_importances_, n_components_, n_iter_, converged_
         See the README. The defaults and all methods but ``fit`` are in ``model_ref.Regressor``.
     """
 

@@ -24,8 +24,6 @@ if __package__:
 else:
     import data_ref as da
 
-__all__ = ["Curve", "smooth"]
-
 Array = da.Array
 Index = da.Index
 Smoother = Callable[[Array, Array, Array], "Curve"]  # from z, y and weights
@@ -111,7 +109,7 @@ EVALUATED_ROWS = 10_000  # at a time, so that memory does not grow with the rows
 
 def locate(knots: Array, z: Array) -> tuple[Index, Array]:
     """Find each point's interval j, and its place t in that, from 0 to 1."""
-    passed = knots[1:-1, None] <= z  # to count them, in bytes, is faster than a binary search
+    passed = (knots[1:-1, None] <= z).view(np.uint8)  # to count is faster than a binary search
     j = passed.sum(axis=0, dtype=np.min_scalar_type(len(knots))).astype(np.intp)
     inside = np.minimum(np.maximum(z, knots[0]), knots[-1])
     return j, (inside - knots[j]) / (knots[1:] - knots[:-1])[j]
@@ -191,7 +189,7 @@ def flat_curve(level: float) -> Curve:
     return Curve(knots=np.array([-1.0, 1]), values=np.full(2, level), slopes=np.zeros(2), df=1.0)
 
 
-# Curves along directions, and their sum
+# Curves along directions
 
 
 class Term(NamedTuple):
@@ -366,7 +364,7 @@ def normal_equations(basis: Basis, z: Array, y: Array, w: Array) -> tuple[Array,
         entries, weights = basis.hermite_factors(*locate(basis.knots, z[rows]))
         weighted = weights * w[rows]  # (4, rows)
         pairs = entries[:, None] * count + entries
-        np.add.at(gram, pairs.ravel(), (weighted[:, None] * weights).ravel())
+        gram += np.bincount(pairs.ravel(), (weighted[:, None] * weights).ravel(), count * count)
         moment += np.bincount(entries.ravel(), (weighted * y[rows]).ravel(), count)
     table = np.hstack([basis.values, basis.slopes])  # (m, count)
     return table @ gram.reshape(count, count) @ table.T, table @ moment  # eq:normal-equations
@@ -402,7 +400,9 @@ def penalised_curve(z: Array, y: Array, w: Array, mode: str, M: int, df: float |
     """Fit on M intervals, with the penalty that gives these degrees of freedom or the least GCV."""
     size = w.sum()
     basis = basis_on(lay_knots(quantile_marks(z, M)), mode).reaching(z, da.TIE_GAP)
-    slope, level = np.polyfit(z, y, 1, w=np.sqrt(w))  # apart, so that rounding cannot bend a line
+    centred = z - w @ z / size
+    slope = w @ (centred * y) / (w @ centred**2)  # apart, so that rounding cannot bend a line
+    level = w @ (y - slope * z) / size
     r = y - level - slope * z
     gram, moment = normal_equations(basis, z, r, w)
 
