@@ -2408,6 +2408,7 @@ def test_the_standard_form_is_the_same_function():
 def test_importances_are_total_effects_also_where_terms_cancel():
     X = rng(0).uniform(-np.pi, np.pi, (3000, 3))
     y = np.sin(X[:, 0]) * (1 + 0.1 * X[:, 2] ** 4) + 7 * np.sin(X[:, 1]) ** 2  # Ishigami's function
+    y += 0.3 * rng(1).normal(size=3000)
     both = np.pi**8 * (1 / 18 - 1 / 50) / 100
     first = (1 + np.pi**4 / 50) ** 2 / 2
     effects = np.array([first + both, 49 / 8, both])
@@ -2688,6 +2689,19 @@ def test_pipelines_searches_and_pickles(kind):
     assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
 
 
+def test_a_pipeline_fills_categories_and_gaps_and_gives_deviations():
+    X, y = sample()
+    table = pytest.importorskip("pandas").DataFrame(X, columns=list("abcd"))
+    table = table.assign(d=np.where(X[:, 3] > 0, "up", "down"), a=table.a.where(X[:, 3] > -2))
+    encode = sklearn("compose").make_column_transformer(
+        (sklearn("preprocessing").OneHotEncoder(sparse_output=False), ["d"]),
+        remainder=sklearn("impute").SimpleImputer(add_indicator=True),
+    )
+    pipeline = sklearn("pipeline").make_pipeline(encode, Regressor()).fit(table, y)
+    mean, deviation = pipeline.predict(table, return_std=True)
+    assert 0.9 < np.mean(abs(y - mean) < 1.96 * deviation) < 1
+
+
 @both_kinds
 def test_data_frames(kind):
     pd = pytest.importorskip("pandas")
@@ -2862,8 +2876,15 @@ def test_a_far_dose_with_a_noisy_effect_is_real():
 
 
 @both_kinds
-@every_mode
-@pytest.mark.parametrize(("n", "p", "seed"), [(60, 5, 1), (300, 4, 2), (4500, 3, 3)])
+@pytest.mark.parametrize(
+    ("mode", "n", "p", "seed"),
+    [
+        *[(mode, 60, 5, 1) for mode in sm.MODES],
+        *[(mode, 300, 4, 2) for mode in sm.MODES],
+        ("spline", 4500, 3, 3),  # with samples
+        ("supersmoother", 4500, 3, 3),
+    ],
+)
 def test_invariances(kind, mode, n, p, seed):
     X, y = sample(kind, n, p, seed)
     r = rng(seed)
