@@ -153,7 +153,7 @@ class SquaredLoss(NamedTuple):
         bound = self.bound
         while True:
             capped = np.minimum(squares, TAIL * bound)
-            worst = (np.minimum(rows.w, 1) * capped).max()  # no row may excuse itself
+            worst = (rows.one_observation() * capped).max()  # no row may excuse itself
             mean = (rows.w @ capped - worst) / rows.size
             tighter = (TAIL + table_size / TAIL_ROWS) * mean + EXACT  # eq:bound
             if tighter >= TIGHTER * bound:

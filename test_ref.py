@@ -1363,6 +1363,12 @@ def test_the_bound_is_a_multiple_of_the_mean_square_without_the_outliers():
         assert bound == pytest.approx(expected, rel=0.25)
 
 
+def test_a_heavy_outlier_does_not_excuse_itself():
+    Y = np.append(1e3, rng(0).normal(size=99))[:, None]
+    rows = make_data(Y, Y, np.append(5, np.ones(99)))._replace(counted=np.zeros(100, bool))
+    assert jf.SquaredLoss().adapted(rows, 0 * Y, 100).bound < 2 * 11 * Y[1:].var()
+
+
 def test_the_score_charges_as_akaike_would_for_the_search():
     problem, fit = one_term(6, n=2000)
     problem = problem._replace(options=problem.options._replace(tol=0))
@@ -3418,7 +3424,9 @@ def step_vectors():
         constant = jf.constant_fit(problem).fit
 
         start = jf.start_after(problem, constant)
-        note = "on counted, standardised rows: adapt to the constant; the best start, unsigned"
+        note = (
+            "on counted rows, N = sum w, defaults: adapt to the constant; the best start, unsigned"
+        )
         outputs = dict(direction=abs(start.direction), loading=abs(start.loading), gain=start.gain)
         yield note, given, dict(outputs, W=problem.geometry.whitener, D0=problem.null)
 
