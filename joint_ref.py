@@ -983,10 +983,10 @@ def best_start(rows: da.Rows, geometry: Geometry, R: Array, q: int, found: list[
 
 
 def first_guesses(X: Array, R: Array, w: Array, found: list[Array]) -> list[Array]:
-    """Give the best start and the linear fit's direction, for centred residuals (n, q)."""
+    """Give the best start and the linear fit's direction, for residuals (n, q)."""
     rows = da.Rows(X=X, Y=R, w=w, size=w.sum(), counted=np.ones(len(w), bool))
     geometry = geometry_of(rows)
-    slopes, _, _ = linear_split(rows, geometry, R)
+    slopes, _, _ = linear_split(rows, geometry, R - rows.mean(R))
     linear = geometry.normalised(lin.unit(slopes[:1]))[0]
     return [best_start(rows, geometry, R, R.shape[1], found).direction, linear]
 

@@ -1451,6 +1451,12 @@ def test_starts_ignore_far_rows_and_thin_directions():
     assert start_cosine(X, X @ a + 3 * rng(2).normal(size=598), a) > 0.9
 
 
+def test_guesses_ignore_the_mean_of_the_residuals():
+    X = rng(0).lognormal(0, 2, (100, 3))  # so that clipping moves the features' means
+    X, R, w, _, _ = prepared(X, np.log(X[:, :1]))
+    close(jf.first_guesses(X, R + 9, w, []), jf.first_guesses(X, R, w, []))
+
+
 def test_starts_do_not_depend_on_the_signs_of_eigenvectors():
     rows = make_table()
     mirrored = rows._replace(X=(rows.X * [1, -1, -1])[:, ::-1])
