@@ -374,7 +374,7 @@ def evaluated(terms: list[JointTerm], intercept: Array, noise: float, places: li
 
 # The steps at one size
 
-BLOCK_ROWS = 2500  # of a design, that are held at a time: they stay in the cache
+BLOCK_ROWS = 1250  # of a design, that are held at a time: they stay in the cache
 MOVING_DENSITY = 100.0  # of a moving term's knots, against even ones: or near ties draw them all
 MAX_PENALTY = 1e4  # per observation: holds a coefficient at 0, yet lets it come back
 INCLUSION = 2 / 3  # the chance that a feature enters a term: high, as a lost one is hard to regain
