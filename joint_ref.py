@@ -1056,10 +1056,21 @@ def first_plans(problem: Problem, most: int) -> list[Plan]:
 
 
 def start_after(problem: Problem, fit: Fit) -> Start:
-    """Find where one more term should begin."""
+    """Find where one more term should begin; among many features, also look in those in use."""
     found = [plan.direction for plan in fit.plans if len(plan.columns)]
     R = residuals_of(problem, fit)
-    return best_start(problem.rows, problem.geometry, R, problem.outputs, found)
+    start = best_start(problem.rows, problem.geometry, R, problem.outputs, found)
+    used = np.any(found, axis=0)
+    if len(start.direction) <= WIDE or not used.any() or used.all():
+        return start
+
+    rows = problem.rows._replace(X=problem.rows.X[:, used])  # idle features blur the moments
+    within = best_start(rows, geometry_of(rows), R, problem.outputs, [a[used] for a in found])
+    if within.gain <= start.gain + da.TIE_GAP:
+        return start
+    direction = np.zeros(len(used))
+    direction[used] = within.direction
+    return within._replace(direction=direction)
 
 
 def plan_from(problem: Problem, start: Start) -> Plan:

@@ -1479,6 +1479,16 @@ def test_a_starts_gain_is_that_of_its_step_function(seed):
     close(start.gain, (explained - (26 + 6) * chance) / (w @ r**2))
 
 
+def test_a_start_looks_among_the_features_in_use():
+    X = rng(0).normal(size=(600, 150))
+    truth = np.append([1, -1, 1, -1, 1, -1], np.zeros(144))
+    problem = posed(prepared(X, np.cos(X @ truth / 2)[:, None]))
+    in_use = np.arange(150) < 6
+    plan = jf.with_columns(jf.new_plan(problem, 0.4 * in_use, np.ones(1)), in_use)
+    fit = solved(problem, jf.constant_fit(problem).fit, [plan])
+    assert cosines([jf.start_after(problem, fit).direction], [truth]) > 0.95
+
+
 def test_only_fast_waves_get_fine_curves():
     X = rng(0).uniform(0, 8, (2000, 3))
     noise = 0.2 * rng(1).normal(size=2000)
@@ -3534,7 +3544,7 @@ PINNED = {
     ("fit 0", "predictions"): [1.635175443, 2.009877075],
     ("fit 3", "standard_errors"): [3.942084493, 1.284768249],
     ("fit 10", "predictions"): [0.124544654, 0.124544654],
-    ("fit 17", "predictions"): [0.173677507, 0.093611411],
+    ("fit 17", "predictions"): [0.064749679, 0.05045298],
     ("fit 20", "predictions"): [1.558375804, 1.936848165],
 }
 
