@@ -497,9 +497,11 @@ def column_labels(table: object) -> list[object]:
 def check_no_dates(name: str, table: Any) -> None:
     """Refuse a table's dates and times, which polars would give as counts of some unit."""
     labels = column_labels(table)
+    if not labels:
+        return
     arrow = hasattr(type(table), "column_names")
     kinds = table.schema.types if arrow else getattr(table, "dtypes", [])
-    for label, kind in zip(labels, kinds if labels else [], strict=False):
+    for label, kind in zip(labels, kinds, strict=False):
         if re.match("date|time|duration", str(kind), re.IGNORECASE):
             remedy = "Dates are not supported; convert them to numbers"
             raise ValueError(f"{name} has {kind} in column {label!r}. {remedy}.")

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple, Protocol
 
@@ -116,12 +117,28 @@ def working(loss: Loss, Y: Array, F: Array) -> tuple[Array, Array]:
     return R / weights[:, None], weights  # eq:working
 
 
-class SquaredLoss(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class ScalarLoss:
+    """The part of a ``Loss`` that follows when each row's Hessian is one number, h (n, 1)."""
+
+    floor: float = LEAST_PENALTY
+    tied: int = 0
+
+    def hessian_times(self, h: Array, change: Array) -> Array:
+        return h * change
+
+    def hessian_diagonal(self, h: Array) -> Array:
+        return h
+
+    def gram(self, D: Array, spans: list[slice], V: Array, w: Array, h: Array) -> Array:
+        return scalar_gram(D, spans, V, w * h[:, 0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class SquaredLoss(ScalarLoss):
     """Squared error that grows only logarithmically past a bound. The methods are ``Loss``'s."""
 
     bound: float = math.inf
-    floor: float = LEAST_PENALTY
-    tied: int = 0
 
     def constant(self, mean: Array) -> Array:
         return np.zeros(len(mean))  # Y is centred, on a mean that no wild value has dragged away
@@ -136,15 +153,6 @@ class SquaredLoss(NamedTuple):
         h = 1 / np.maximum(da.squared_lengths(R)[:, None] / self.bound, 1)
         return h * R, h  # eq:squared-loss
 
-    def hessian_times(self, h: Array, change: Array) -> Array:
-        return h * change
-
-    def hessian_diagonal(self, h: Array) -> Array:
-        return h
-
-    def gram(self, D: Array, spans: list[slice], V: Array, w: Array, h: Array) -> Array:
-        return scalar_gram(D, spans, V, w * h[:, 0])
-
     def noise(self, mean_loss: float) -> float:
         return mean_loss + JITTER
 
@@ -157,16 +165,15 @@ class SquaredLoss(NamedTuple):
             mean = (rows.w @ capped - worst) / rows.size
             tighter = (TAIL + table_size / TAIL_ROWS) * mean + EXACT  # eq:bound
             if tighter >= TIGHTER * bound:
-                return self._replace(bound=bound)
+                return replace(self, bound=bound)
             bound = tighter
 
 
-class PoissonLoss(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class PoissonLoss(ScalarLoss):
     """The Poisson deviance of one output with the mean exp(F). The methods are ``Loss``'s."""
 
     excess: float = 1.0  # the dispersion over the mean deviance
-    floor: float = LEAST_PENALTY
-    tied: int = 0
 
     def constant(self, mean: Array) -> Array:
         return np.log(mean)
@@ -178,22 +185,13 @@ class PoissonLoss(NamedTuple):
         means = safe_exp(F)
         return Y - means, means + OWN_SHARE * (Y - means)  # eq:poisson
 
-    def hessian_times(self, h: Array, change: Array) -> Array:
-        return h * change
-
-    def hessian_diagonal(self, h: Array) -> Array:
-        return h
-
-    def gram(self, D: Array, spans: list[slice], V: Array, w: Array, h: Array) -> Array:
-        return scalar_gram(D, spans, V, w * h[:, 0])
-
     def noise(self, mean_loss: float) -> float:
         return self.excess * mean_loss + JITTER
 
     def adapted(self, rows: da.Rows, F: Array, table_size: float) -> Loss:
         R, h = self.expand(rows.Y, F)
         dispersion = rows.mean(R**2)[0] / rows.mean(h)[0]  # eq:dispersion
-        return self._replace(excess=dispersion / (rows.mean(self.deviances(rows.Y, F)) + JITTER))
+        return replace(self, excess=dispersion / (rows.mean(self.deviances(rows.Y, F)) + JITTER))
 
 
 def safe_exp(F: Array) -> Array:
@@ -271,6 +269,10 @@ class Problem(NamedTuple):
     def least_gain(self, deviance: float) -> float:
         """Find the share of a deviance that is worth a step or a term: less, in a weak signal."""
         return self.options.tol * max(1 - deviance / self.null, 0)  # eq:least-gain
+
+    def on_features(self, direction: Array) -> Array:
+        """Take a direction back through any view, to the table's own features."""
+        return direction if self.view is None else self.view @ direction
 
     def on(self, rows: da.Rows) -> Problem:
         """Pose the problem on these rows, with the geometry that it has."""
@@ -1078,9 +1080,14 @@ def plan_from(problem: Problem, start: Start) -> Plan:
     return new_plan(problem, start.direction, start.loading, start.intervals)
 
 
+def needed_gain(problem: Problem, fit: Fit) -> float:
+    """Find what a step function of a fit's residuals must gain, to show a term."""
+    return problem.least_gain(problem.deviance(fit.output))
+
+
 def shows_a_term(problem: Problem, fit: Fit) -> bool:
     """Tell whether the best start on a fit's residuals gains enough to pay for a term."""
-    return start_after(problem, fit).gain > problem.least_gain(problem.deviance(fit.output))
+    return start_after(problem, fit).gain > needed_gain(problem, fit)
 
 
 def grown(problem: Problem, fit: Fit, plans: list[Plan], passing: bool = False) -> Refined:
@@ -1136,9 +1143,7 @@ class Search(NamedTuple):
 
 def tried(problem: Problem, fit: Fit, figure: float) -> Tried:
     """Note a fit with its figure."""
-    terms = plain(fit.terms)
-    if problem.view is not None:
-        terms = [term._replace(direction=problem.view @ term.direction) for term in terms]
+    terms = [t._replace(direction=problem.on_features(t.direction)) for t in plain(fit.terms)]
     return Tried(figure=figure, model=sm.Sum(intercept=fit.intercept, terms=terms))
 
 
@@ -1268,7 +1273,7 @@ def own_curve_plans(problem: Problem, fit: Fit) -> list[Plan]:
     steps = best_steps(problem.rows, R, problem.outputs, problem.geometry.axis_bins)
     wanted = steps.levels > 2
     if wanted.sum() > TRIED_FEATURES or not is_linear(fit.terms):
-        wanted &= steps.gains > problem.least_gain(problem.deviance(fit.output))
+        wanted &= steps.gains > needed_gain(problem, fit)
     for plan in fit.plans:
         if plan.intervals > 1:
             wanted &= plan.direction == 0
@@ -1343,9 +1348,10 @@ def search_of_any_size(sampler: Sampler, loss: Loss) -> Search:
         fit = carried(problem, fit)
         if optional and not shows_a_term(problem, fit):
             break
-        best = constant_fit(problem)
         if fit.terms:
             best = judge(problem, refine(problem, fit, fit.plans))
+        else:
+            best = constant_fit(problem)
         search = search_from(problem, best)
         if pursued or shows_a_term(problem, best.fit):
             search = forward(with_lines_bent(search))
@@ -1371,7 +1377,7 @@ def search_of_given_size(sampler: Sampler, loss: Loss, size: int) -> Search:
             plans = [] if fit.terms else first_plans(problem, size)
             if not plans:
                 start = start_after(problem, fit)
-                shows = start.gain > problem.least_gain(problem.deviance(fit.output))
+                shows = start.gain > needed_gain(problem, fit)
                 if not shows and count != counts[-1]:
                     break
                 plans = [plan_from(problem, start)]
@@ -1715,12 +1721,12 @@ class JointFit(NamedTuple):
 
     def expected(self, losses: Callable[[Array, Array], Array]) -> Expected:
         """Estimate the mean of some losses of Y and F on new rows."""
+        rows = self.rows
+        signs = (1, -1) if self.redrawing.any() else (0,)  # a redrawing is error, either way
 
-        def mean_loss(F: Array) -> Array:  # a redrawing counts as error, whatever its sign
-            either_side = losses(self.rows.Y, F + self.redrawing) + losses(
-                self.rows.Y, F - self.redrawing
-            )
-            return self.rows.mean(either_side) / 2
+        def mean_loss(F: Array) -> Array:
+            means = [rows.mean(losses(rows.Y, F + sign * self.redrawing)) for sign in signs]
+            return np.mean(means, axis=0)
 
         left_out = mean_loss(self.left_out)
         optimism = np.maximum(left_out - mean_loss(self.left_out + self.influence), 0)
@@ -1740,7 +1746,7 @@ def outcome(search: Search, table: da.Rows, rivals: list[sm.Sum]) -> JointFit:
     best = search.best
     terms = []
     for (plan, basis, coef), span in zip(best.fit.terms, spans_of(best.expanded), strict=True):
-        direction = plan.direction if problem.view is None else problem.view @ plan.direction
+        direction = problem.on_features(plan.direction)
         rises = np.diff(coef @ basis.values)
         turns = np.sum(rises[1:] * rises[:-1] < 0)  # a curve that is much shrunk still shows them
         df = 2 + max(best.linearised.df[span][2 : len(coef)].sum(), turns)

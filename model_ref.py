@@ -18,7 +18,7 @@ import json
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar, overload
@@ -722,17 +722,10 @@ def numeric_inputs(X: ArrayLike, y: ArrayLike, weights: ArrayLike | None, name: 
 
 
 class Estimator(ABC):
-    """What the regressor and the classifier share: all but their parameters and their fit."""
+    """What the regressor and the classifier share: all but their defaults and their fit."""
 
     _estimator_type: str
     _fitted: Fitted
-
-    n_components: int | str
-    smooth_span: float | str
-    smooth_mode: str
-    max_iter: int
-    tol: float
-    verbose: bool
 
     terms_: list[sm.Term]
     proj_dirs_: Array
@@ -745,6 +738,22 @@ class Estimator(ABC):
     n_features_in_: int
     n_iter_: int
     converged_: bool
+
+    def __init__(
+        self,
+        n_components: int | str,
+        smooth_span: float | str,
+        smooth_mode: str,
+        max_iter: int,
+        tol: float,
+        verbose: bool,
+    ) -> None:
+        self.n_components = n_components
+        self.smooth_span = smooth_span
+        self.smooth_mode = smooth_mode
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
 
     @abstractmethod
     def fit(self: Self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -760,13 +769,13 @@ class Estimator(ABC):
 
     def _options(self) -> jf.Options:
         """Check the parameters that both estimators have."""
-        da.check_count("n_components", self.n_components, "auto")
+        _, size = da.as_sizes(None, self.n_components)
         sm.check_smoother(self.smooth_mode, self.smooth_span, prefix="smooth_")
         da.check_count("max_iter", self.max_iter)
         da.check_amount("tol", self.tol)
         da.require(isinstance(self.verbose, (int, np.bool_)), "verbose must be True or False.")
         return jf.Options(
-            size=None if self.n_components == "auto" else int(self.n_components),
+            size=size,
             mode=self.smooth_mode,
             max_iter=self.max_iter,
             tol=self.tol,
@@ -1028,12 +1037,7 @@ class Regressor(Estimator):
         verbose: bool = False,
         loss: str = "squared_error",
     ) -> None:
-        self.n_components = n_components
-        self.smooth_span = smooth_span
-        self.smooth_mode = smooth_mode
-        self.max_iter = max_iter
-        self.tol = tol
-        self.verbose = verbose
+        super().__init__(n_components, smooth_span, smooth_mode, max_iter, tol, verbose)
         self.loss = loss
 
     @overload
@@ -1135,17 +1139,12 @@ class Classifier(Estimator):
         max_iter: int = 200,
         tol: float = 0.003,
         penalty: float = 0.01,
-        class_weight: Mapping[Any, float] | str | None = None,
+        class_weight: dict[Any, float] | str | None = None,
         verbose: bool = False,
     ) -> None:
-        self.n_components = n_components
-        self.smooth_span = smooth_span
-        self.smooth_mode = smooth_mode
-        self.max_iter = max_iter
-        self.tol = tol
+        super().__init__(n_components, smooth_span, smooth_mode, max_iter, tol, verbose)
         self.penalty = penalty
         self.class_weight = class_weight
-        self.verbose = verbose
 
     def decision_function(self, X: ArrayLike) -> Array:
         """Find the log-odds of ``classes_[1]``, shape (n,), or for more classes scores (n, q)."""

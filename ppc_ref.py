@@ -112,7 +112,7 @@ def calibrated(fit: jf.JointFit) -> jf.JointFit:
     loss = fit.loss
     left_out = fit.left_out + rows.mean(fit.output - fit.left_out)
     scale, shift = scale_and_shift(rows, loss, left_out)
-    scores = scale * sm.output(fit.intercept, fit.terms, rows.X)
+    scores = scale * (fit.output + fit.redrawing)
     for _ in range(CALIBRATION_STEPS):
         shift += shift_step(rows, loss, *loss.expand(rows.Y, shift + scores))
     deviations = max(scale, 1) * fit.posterior.deviations
